@@ -1,0 +1,196 @@
+//! Deletes the keys that an application kept for flows that are over.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::time::Duration;
+
+use super::connection::{Connection, Node};
+use super::glob::{Glob, starting_with};
+use super::{PATIENT_TIMEOUT, totals, unlink};
+use crate::config::{Config, Piece, SweepConnection};
+use crate::fault::{Fault, Result, Server};
+
+/// Keys that one `SCAN` looks at: about a millisecond of the server's time.
+const SCAN_COUNT: usize = 2000;
+/// `KEYS` reads the whole keyspace in one call.
+const KEYS_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A flow whose keys are to go, for one cleanup.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub cleanup: i64,
+    pub flow_id: String,
+    /// The runs that were closed.
+    pub run_ids: Vec<String>,
+    /// None of the flow's runs is still open, so keys without a run id may go too.
+    pub is_over: bool,
+}
+
+/// What a sweep did for one cleanup.
+#[derive(Clone, Debug, Default)]
+pub struct Swept {
+    pub keys: i64,
+    pub patterns_scanned: i64,
+    pub patterns_empty: i64,
+    pub errors: Vec<String>,
+}
+
+/// Sweeps each configured connection once for all targets. One that fails does not stop the rest.
+pub async fn sweep(config: &Config, targets: &[Target], dry_run: bool) -> HashMap<i64, Swept> {
+    let mut figures: HashMap<_, _> =
+        targets.iter().map(|target| (target.cleanup, Swept::default())).collect();
+    for settings in &config.cleanup.connections {
+        let mut sweep = Sweep {
+            searches: searches(config, settings, targets),
+            dry_run,
+            counted: HashSet::new(),
+        };
+        if sweep.searches.is_empty() {
+            continue;
+        }
+        if let Err(fault) = sweep.run(config, settings).await {
+            figures.values_mut().for_each(|swept| {
+                swept.errors.push(format!("connection {}: {fault}", settings.name))
+            });
+        }
+        for search in sweep.searches {
+            let swept = figures.entry(search.cleanup).or_default();
+            swept.keys += search.keys;
+            swept.patterns_scanned += 1;
+            swept.patterns_empty += i64::from(search.keys == 0);
+        }
+    }
+    figures
+}
+
+struct Search {
+    glob: Glob,
+    cleanup: i64,
+    keys: i64,
+}
+
+fn searches(config: &Config, settings: &SweepConnection, targets: &[Target]) -> Vec<Search> {
+    let mut globs = HashMap::new();
+    for (target, pattern) in
+        targets.iter().flat_map(|t| config.cleanup.patterns.iter().map(move |p| (t, p)))
+    {
+        let run_ids = match pattern.pieces().contains(&Piece::Run) {
+            true if !target.run_ids.is_empty() => {
+                target.run_ids.iter().map(|id| Some(id.as_str())).collect()
+            }
+            _ if target.is_over => vec![None],
+            _ => Vec::new(),
+        };
+        for run_id in run_ids {
+            globs.insert(
+                Glob::new(&settings.prefix, pattern, &target.flow_id, run_id),
+                target.cleanup,
+            );
+        }
+    }
+    globs.into_iter().map(|(glob, cleanup)| Search { glob, cleanup, keys: 0 }).collect()
+}
+
+struct Sweep {
+    searches: Vec<Search>,
+    dry_run: bool,
+    /// On a dry run a key stays, so `SCAN` or a second pattern may come upon it again.
+    counted: HashSet<Vec<u8>>,
+}
+
+impl Sweep {
+    async fn run(&mut self, config: &Config, settings: &SweepConnection) -> Result<()> {
+        let open = Connection::open(&settings.url, settings.database, config.ca_pem.as_deref());
+        let mut connection = Server::Redis.within(PATIENT_TIMEOUT, open).await?;
+        let heads =
+            self.searches.iter().enumerate().map(|(at, search)| (at, search.glob.head().to_vec()));
+        let (exact, wild): (Vec<_>, Vec<_>) =
+            heads.partition(|(at, _)| self.searches[*at].glob.is_exact());
+        self.delete(&mut connection, exact).await?;
+        if wild.is_empty() {
+            return Ok(());
+        }
+        let index = Index::new(wild);
+        for node in Server::Redis.within(PATIENT_TIMEOUT, connection.primaries()).await? {
+            let mut cursor = 0;
+            loop {
+                let (next, keys) = scan(&mut connection, &node, cursor, &index.pattern).await?;
+                let found = keys
+                    .into_iter()
+                    .filter_map(|key| Some((index.find(&self.searches, &key)?, key)));
+                self.delete(&mut connection, found.collect()).await?;
+                cursor = next;
+                if cursor == 0 {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes keys in one round trip, and credits each to the search at its position.
+    async fn delete(
+        &mut self,
+        connection: &mut Connection,
+        mut keys: Vec<(usize, Vec<u8>)>,
+    ) -> Result<()> {
+        keys.retain(|(_, key)| !self.dry_run || self.counted.insert(key.clone()));
+        keys.sort_unstable();
+        let (owners, groups): (Vec<usize>, Vec<Vec<_>>) = keys
+            .chunk_by(|a, b| a.0 == b.0)
+            .map(|group| (group[0].0, group.iter().map(|(_, key)| key).collect()))
+            .unzip();
+        let replies = Server::Redis
+            .within(KEYS_TIMEOUT, connection.pipeline(unlink(&groups, self.dry_run)))
+            .await?;
+        for (owner, count) in owners.into_iter().zip(totals(&groups, replies)) {
+            self.searches[owner].keys += count;
+        }
+        Ok(())
+    }
+}
+
+async fn scan(
+    connection: &mut Connection,
+    node: &Node,
+    cursor: u64,
+    pattern: &[u8],
+) -> Result<(u64, Vec<Vec<u8>>)> {
+    let mut scan = redis::cmd("SCAN");
+    scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(SCAN_COUNT);
+    let page = async {
+        match connection.on_node(node, &scan).await {
+            Err(error) if matches!(error.code(), Some("NOPERM" | "ERR")) => {
+                Ok((0, connection.on_node(node, redis::cmd("KEYS").arg(pattern)).await?))
+            }
+            page => page.map_err(Fault::from),
+        }
+    };
+    Server::Redis.within(KEYS_TIMEOUT, page).await
+}
+
+/// Finds the searches that could match a key without trying each: a cleanup may have thousands.
+struct Index {
+    by_head: HashMap<Vec<u8>, Vec<usize>>,
+    lengths: BTreeSet<usize>,
+    /// Has the server leave out keys that start like none of them.
+    pattern: Vec<u8>,
+}
+
+impl Index {
+    fn new(heads: Vec<(usize, Vec<u8>)>) -> Self {
+        let shared = heads
+            .iter()
+            .map(|(_, head)| head.as_slice())
+            .reduce(|a, b| &a[..a.iter().zip(b).take_while(|(a, b)| a == b).count()]);
+        let pattern = starting_with(shared.unwrap_or_default());
+        let mut by_head: HashMap<_, Vec<_>> = HashMap::new();
+        heads.into_iter().for_each(|(at, head)| by_head.entry(head).or_default().push(at));
+        Self { lengths: by_head.keys().map(Vec::len).collect(), by_head, pattern }
+    }
+
+    fn find(&self, searches: &[Search], key: &[u8]) -> Option<usize> {
+        let candidates =
+            self.lengths.range(..=key.len()).filter_map(|&length| self.by_head.get(&key[..length]));
+        candidates.flatten().copied().find(|&at| searches[at].glob.matches(key))
+    }
+}

@@ -1,0 +1,111 @@
+//! `tail`.
+
+use std::io::{self, BufWriter, Write};
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use serde_json::json;
+
+use super::Exit;
+use super::output::{Output, note, printable, printable_json};
+use crate::broker::{Acks, Broker, Envelope, Inbox, Link, Names, Prefetch};
+use crate::config::Config;
+use crate::ledger::Ledger;
+use crate::ledger::SchemaState;
+use crate::message::Reason;
+use crate::ops::LetterFilter;
+use crate::rules::Span;
+
+#[derive(Args)]
+pub struct Tail {
+    /// Routing key patterns, such as 'flow.completed' or 'command.#'
+    #[arg(default_value = "#")]
+    patterns: Vec<String>,
+    /// Stop after this many messages
+    #[arg(long, short = 'n', value_name = "N")]
+    count: Option<usize>,
+    /// Start even though a consumer seems to be missing
+    #[arg(long)]
+    force: bool,
+}
+
+/// A temporary queue on `NS.out`.
+pub struct Listener {
+    inbox: Inbox,
+    acks: Acks,
+}
+
+impl Listener {
+    pub async fn start(link: Link, patterns: &[String]) -> Result<Self> {
+        link.declare_inputs().await?;
+        let queue = link.declare_listener(patterns).await?;
+        let (inbox, acks) = link.subscribe(&queue, &Prefetch::fixed(64)).await?;
+        Ok(Self { inbox, acks })
+    }
+
+    pub async fn next(&mut self) -> Result<Vec<Envelope>> {
+        let batch = self.inbox.next_batch(32).await?.unwrap_or_default();
+        if let Some(last) = batch.last() {
+            self.acks.ack(last.tag).await?;
+        }
+        Ok(batch.into_iter().map(|delivery| delivery.envelope).collect())
+    }
+}
+
+impl Tail {
+    pub async fn run(self, config: Config, out: Output) -> Result<Exit> {
+        ensure!(
+            self.force || !is_consumer_missing(&config).await?,
+            "messages are being stored as unroutable, so a consumer's queue is missing. A tail would count as \
+             that queue, and they would no longer be stored. Read them with `flowgate dlq export`, or pass --force"
+        );
+        let broker = Broker::new(Arc::new(config));
+        let mut listener = Listener::start(broker.connect("tail").await?, &self.patterns).await?;
+        note(format_args!(
+            "Listening on {}. What is printed here counts as delivered.",
+            broker.names.of(Names::OUTPUT)
+        ));
+        let mut left = self.count.unwrap_or(usize::MAX);
+        while left > 0 {
+            let batch = listener.next().await?;
+            let mut stdout = BufWriter::new(io::stdout().lock());
+            for message in batch.iter().take(left) {
+                writeln!(stdout, "{}", line(message, out.json))?;
+            }
+            stdout.flush()?;
+            left = left.saturating_sub(batch.len());
+        }
+        Ok(Exit::Done)
+    }
+}
+
+async fn is_consumer_missing(config: &Config) -> Result<bool> {
+    if config.database_url.all().is_empty() {
+        return Ok(false);
+    }
+    let ledger = Ledger::new(config, 2)?;
+    let recent = LetterFilter {
+        reason: Some(Reason::Unroutable),
+        since: Some(Span::hours(1)),
+        ..LetterFilter::default()
+    };
+    Ok(ledger.schema_state().await? == SchemaState::Current
+        && !ledger.read().await?.list_letters(&recent, 1).await?.is_empty())
+}
+
+/// The body is printed as it is, since parsing it would round its numbers.
+fn line(message: &Envelope, as_json: bool) -> String {
+    let text = String::from_utf8_lossy(&message.body);
+    let text = text.trim_start_matches('\u{feff}');
+    let is_json = serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
+    let body = if is_json { text.to_owned() } else { json!(text).to_string() };
+    match as_json {
+        true => printable_json(&format!(
+            r#"{{"routing_key":{},"id":{},"body":{body}}}"#,
+            json!(message.routing_key),
+            json!(message.public_id())
+        )),
+        false => format!("{}  {}", printable(&message.routing_key), printable_json(&body)),
+    }
+}

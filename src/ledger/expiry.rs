@@ -1,0 +1,121 @@
+//! What has outlived its retention.
+
+use sqlx::{AssertSqlSafe, query, query_scalar};
+use uuid::Uuid;
+
+use super::Tx;
+use crate::config::Config;
+use crate::fault::Result;
+use crate::rules::Span;
+
+/// A table whose old rows expire.
+#[derive(Clone, Copy, Debug)]
+pub struct Expiring {
+    pub table: &'static str,
+    /// True of an expired row. `$1` is the retention, and `$2` the chunk size.
+    expired: &'static str,
+    oldest_first: &'static str,
+    retention: Span,
+}
+
+impl Expiring {
+    pub fn all(config: &Config) -> [Self; 8] {
+        let (none, audit) = (Span::seconds(0), config.audit.retention);
+        // The trail has no index on time. Its oldest rows are those with the lowest ids.
+        let old_audit = "at < now() - $1 AND id <= (SELECT max(id) FROM (SELECT id FROM audit ORDER BY id LIMIT $2) AS oldest)";
+        let old_verdict = "id < (SELECT rpad(lpad(to_hex((extract(epoch FROM horizon) * 1000)::bigint - 1), 12, '0'), 32, '0')::uuid FROM state)";
+        [
+            ("audit", old_audit, "id", audit),
+            ("memory", "expires_at < now()", "expires_at", none),
+            ("failures", "expires_at < now()", "expires_at", none),
+            ("commands", "admitted_at < now() - $1", "admitted_at", config.commands.retention),
+            ("verdicts", old_verdict, "id", none),
+            ("runs", "purged_at < now() - $1 AND NOT EXISTS (SELECT FROM cleanups WHERE id = cleanup AND finished_at IS NULL)", "purged_at", audit),
+            ("cleanups", "finished_at < now() - $1", "finished_at", audit),
+            ("tallies", "bucket < now() - $1 - interval '1 hour'", "bucket", audit),
+        ]
+        .map(|(table, expired, oldest_first, retention)| Self { table, expired, oldest_first, retention })
+    }
+
+    fn retention(&self) -> std::time::Duration {
+        // PostgreSQL's intervals end at microseconds.
+        std::time::Duration::from_millis(self.retention.0.as_millis() as u64)
+    }
+}
+
+/// Top-level runs that have been idle for `$1` seconds by the ticks. A subflow goes with its parent.
+macro_rules! idle_runs {
+    () => {
+        " FROM runs WHERE closed_at IS NULL AND parent IS NULL
+            AND active_at <= (SELECT passed FROM clock) - make_interval(secs => $1) "
+    };
+}
+
+impl Tx {
+    /// Takes or renews the right to expire, for 15 s. With `due_after`, only if the last expiry
+    /// ended that long ago, so one that a crash cut short is taken up when its lease runs out.
+    pub async fn hold_expiry(&mut self, holder: Uuid, due_after: Option<Span>) -> Result<bool> {
+        let hold = "UPDATE expiry SET holder = $1, held_until = now() + interval '15 seconds'
+            WHERE (holder = $1 OR held_until <= now()) AND ($2::float8 IS NULL OR last_done <= now() - make_interval(secs => $2))";
+        let held = query(hold)
+            .bind(holder)
+            .bind(due_after.map(Span::as_seconds))
+            .execute(self.sql())
+            .await?;
+        Ok(held.rows_affected() > 0)
+    }
+
+    pub async fn end_expiry(&mut self, holder: Uuid) -> Result<()> {
+        let end = "UPDATE expiry SET holder = NULL, held_until = now(), last_done = now() WHERE holder = $1";
+        query(end).bind(holder).execute(self.sql()).await?;
+        Ok(())
+    }
+
+    /// Must commit before any verdict is pruned. It follows the ticks, so it stands still while
+    /// no worker is there to release what is held.
+    pub async fn advance_horizon(&mut self, retention: Span) -> Result<()> {
+        let advance = "UPDATE state SET horizon = greatest(horizon, (SELECT passed FROM clock) - make_interval(secs => $1))";
+        query(advance).bind(retention.as_seconds()).execute(self.sql()).await?;
+        Ok(())
+    }
+
+    /// Deletes a chunk of the oldest expired rows, passing over any that are in use.
+    pub async fn expire(&mut self, what: &Expiring, limit: i64) -> Result<i64> {
+        let Expiring { table, expired, oldest_first, .. } = what;
+        let delete = format!("DELETE FROM {table} WHERE ctid = ANY(ARRAY(
+            SELECT ctid FROM {table} WHERE {expired} ORDER BY {oldest_first} LIMIT $2 FOR UPDATE SKIP LOCKED))");
+        let deleted = query(AssertSqlSafe(delete))
+            .bind(what.retention())
+            .bind(limit)
+            .execute(self.sql())
+            .await?;
+        Ok(deleted.rows_affected() as i64)
+    }
+
+    pub async fn count_expired(&mut self, what: &Expiring) -> Result<i64> {
+        let count = format!("SELECT count(*) FROM {} WHERE {}", what.table, what.expired);
+        let count = query_scalar(AssertSqlSafe(count)).bind(what.retention()).bind(None::<i64>);
+        Ok(count.fetch_one(self.sql()).await?)
+    }
+
+    /// Closes the longest-idle runs, each under a cleanup request. Returns the requests.
+    pub async fn close_idle_runs(&mut self, idle: Span, limit: i64) -> Result<Vec<i64>> {
+        let close = concat!(
+            "WITH idle AS (SELECT key, flow_id, run_id", idle_runs!(), "ORDER BY active_at LIMIT $2 FOR UPDATE SKIP LOCKED),
+            requests AS (
+                INSERT INTO cleanups (trigger, flow_id, run_id, run, abort, started_at)
+                SELECT 'expired', flow_id, run_id, key, true, now() FROM idle
+                ON CONFLICT (flow_id, coalesce(run_id, '')) WHERE finished_at IS NULL
+                DO UPDATE SET abort = true, started_at = now() RETURNING id, run
+            ) UPDATE runs SET closed_at = now(), cleanup = requests.id FROM requests WHERE key = requests.run RETURNING cleanup"
+        );
+        Ok(query_scalar(close).bind(idle.as_seconds()).bind(limit).fetch_all(self.sql()).await?)
+    }
+
+    pub async fn idle_runs(&mut self, idle: Span) -> Result<Vec<Uuid>> {
+        Ok(query_scalar(concat!("SELECT key", idle_runs!()))
+            .bind(idle.as_seconds())
+            .fetch_all(self.sql())
+            .await?)
+    }
+}

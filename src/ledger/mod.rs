@@ -1,0 +1,186 @@
+//! PostgreSQL, which is the truth. All of sqlx.
+//!
+//! Locks are taken in one order, each level sorted: dead letters being replayed, the commands
+//! lock, slots, revisions, memory, cleanup requests, runs with their ancestors, tallies.
+//!
+//! Every statement runs inside a transaction that sets its own schema and limits. Nothing lives
+//! in the session, so PgBouncer's transaction mode works.
+
+pub mod audit;
+pub mod cleanups;
+mod clock;
+pub mod commands;
+pub mod expiry;
+mod filter;
+pub mod letters;
+pub mod purge;
+pub mod runs;
+mod schema;
+pub mod stats;
+mod verdicts;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sqlx::pool::PoolConnection;
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, PgConnection, PgPool, Postgres};
+
+pub use clock::{Clock, SETTLE};
+pub use schema::SchemaState;
+pub use verdicts::Verdict;
+
+use crate::config::Config;
+use crate::fault::{Fault, Result, Server};
+
+/// A frozen worker's transaction is ended after 10 s. Whoever waits for it waits a little longer.
+/// A commit that is not durable could release messages that are then admitted again.
+/// Plans are cached from when tables were empty, so the planner is kept to the indexes.
+const WRITE: &str = "SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL lock_timeout = '15s';
+    SET LOCAL statement_timeout = '25s'; SET LOCAL synchronous_commit = on; SET LOCAL enable_seqscan = off;
+    SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off";
+/// An operator's filters are optional, so each query is planned for the ones that it has.
+const READ: &str = "SET TRANSACTION READ ONLY; SET LOCAL plan_cache_mode = force_custom_plan";
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A connection that has been idle this long is tried before use: the server may have restarted.
+const STALE_AFTER: Duration = Duration::from_millis(500);
+
+impl From<sqlx::Error> for Fault {
+    fn from(error: sqlx::Error) -> Self {
+        let Some((code, text)) =
+            error.as_database_error().and_then(|e| Some((e.code()?, e.message())))
+        else {
+            return Server::Postgres.away(error);
+        };
+        match code.as_bytes() {
+            // Deadlock or serialization failure, lock timeout, statement timeout.
+            [b'4', b'0', ..] | b"55P03" | b"57014" => Self::Busy(format!("PostgreSQL: {text}")),
+            // Bad data, a broken constraint, a size limit.
+            [b'2', b'2' | b'3', ..] | [b'5', b'4', ..] => Self::Refused(text.to_owned()),
+            b"42P01" => Server::Postgres
+                .away(format_args!("{text}: check the namespace, or run `flowgate migrate`")),
+            _ => Server::Postgres.away(text),
+        }
+    }
+}
+
+/// A pool of connections to one namespace's schema. It connects when first used.
+#[derive(Clone)]
+pub struct Ledger {
+    pool: PgPool,
+    schema: Arc<str>,
+    begin_write: Arc<str>,
+    begin_read: Arc<str>,
+}
+
+impl Ledger {
+    pub fn new(config: &Config, connections: u32) -> anyhow::Result<Self> {
+        let url = config.database_url.required("FLOWGATE_DATABASE_URL")?;
+        let mut options =
+            PgConnectOptions::from_url(url)?.extra_float_digits(None).disable_statement_logging();
+        if options.get_application_name().is_none() {
+            options = options.application_name("flowgate");
+        }
+        if let Some(pem) = &config.ca_pem {
+            options = options.ssl_root_cert_from_pem(pem.clone().into_bytes());
+        }
+        let pool = PgPoolOptions::new()
+            .max_connections(connections)
+            .acquire_timeout(CONNECT_TIMEOUT)
+            .idle_timeout(Duration::from_secs(60))
+            .test_before_acquire(false)
+            .before_acquire(|connection, usage| {
+                Box::pin(async move {
+                    if usage.idle_for > STALE_AFTER {
+                        connection.ping().await?;
+                    }
+                    Ok(true)
+                })
+            })
+            .connect_lazy_with(options);
+        let begin = |settings| {
+            let schema = &config.namespace;
+            format!(
+                "BEGIN ISOLATION LEVEL READ COMMITTED; {settings}; SET LOCAL jit = off; SET LOCAL search_path = \"{schema}\""
+            )
+        };
+        Ok(Self {
+            pool,
+            schema: config.namespace.to_string().into(),
+            begin_write: begin(WRITE).into(),
+            begin_read: begin(READ).into(),
+        })
+    }
+
+    pub async fn write(&self) -> Result<Tx> {
+        self.begin(&self.begin_write).await
+    }
+
+    pub async fn read(&self) -> Result<Tx> {
+        self.begin(&self.begin_read).await
+    }
+
+    async fn begin(&self, statement: &Arc<str>) -> Result<Tx> {
+        let connection = self.pool.acquire().await.map_err(|error| match error {
+            sqlx::Error::PoolTimedOut => {
+                Server::Postgres.away(format_args!("no connection in {CONNECT_TIMEOUT:?}"))
+            }
+            error => error.into(),
+        })?;
+        let mut tx = Tx(Some(connection));
+        Server::Postgres
+            .within(CONNECT_TIMEOUT, tx.sql().execute(AssertSqlSafe(statement.clone())))
+            .await?;
+        Ok(tx)
+    }
+}
+
+/// A transaction. Dropping it at any point, even in the middle of `BEGIN`, rolls it back.
+pub struct Tx(Option<PoolConnection<Postgres>>);
+
+impl Tx {
+    fn sql(&mut self) -> &mut PgConnection {
+        self.0.as_mut().expect("only commit and drop take the connection")
+    }
+
+    /// If this fails, the transaction may have committed all the same.
+    pub async fn commit(mut self) -> Result<()> {
+        self.sql().execute("COMMIT").await.map_err(|error| Server::Postgres.away(error))?;
+        self.0 = None;
+        Ok(())
+    }
+
+    /// Keeps the transaction from counting as idle.
+    pub async fn keep_alive(&mut self) -> Result<()> {
+        Ok(self.sql().execute("SELECT").await.map(drop)?)
+    }
+}
+
+impl Drop for Tx {
+    fn drop(&mut self) {
+        let (Some(mut connection), Ok(runtime)) =
+            (self.0.take(), tokio::runtime::Handle::try_current())
+        else {
+            return;
+        };
+        runtime.spawn(async move {
+            // A connection that is stuck or gone must not hold a place in the pool.
+            let rollback =
+                tokio::time::timeout(Duration::from_secs(1), connection.execute("ROLLBACK"));
+            if !matches!(rollback.await, Ok(Ok(_))) {
+                drop(connection.detach());
+            }
+        });
+    }
+}
+
+/// One field of every row, as an array for `unnest`.
+fn column<'a, R, T>(rows: &'a [R], field: impl Fn(&'a R) -> T) -> Vec<T> {
+    rows.iter().map(field).collect()
+}
+
+/// Text that PostgreSQL can store.
+fn storable(text: &str) -> String {
+    text.replace('\0', "\\0")
+}

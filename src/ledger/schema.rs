@@ -1,0 +1,127 @@
+//! The schema's version, and the few facts that are stored once per namespace.
+
+use serde_json::Value;
+use sqlx::migrate::Migrator;
+use sqlx::{AssertSqlSafe, Connection, Executor, query, query_as, query_scalar};
+
+use super::{Ledger, Tx};
+use crate::fault::{Result, Server};
+
+/// How the stored schema compares with this program's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SchemaState {
+    Older,
+    Current,
+    Newer { found: i64, known: i64 },
+}
+
+/// The server's settings that the guarantee rests on.
+#[derive(Debug, sqlx::FromRow)]
+pub struct Durability {
+    pub version: i32,
+    pub fsync: bool,
+    pub full_page_writes: bool,
+    pub encoding: String,
+    pub is_standby: bool,
+    pub standbys: i64,
+    pub synchronous: bool,
+}
+
+fn migrator() -> Migrator {
+    let mut migrator = sqlx::migrate!();
+    // Its own lock is a session lock, which PgBouncer's transaction mode lacks.
+    migrator.set_locking(false);
+    migrator
+}
+
+impl Ledger {
+    pub async fn schema_state(&self) -> Result<SchemaState> {
+        let mut tx = self.read().await?;
+        let exists = "SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = '_sqlx_migrations')";
+        if !query_scalar::<_, bool>(exists).bind(&*self.schema).fetch_one(tx.sql()).await? {
+            return Ok(SchemaState::Older);
+        }
+        let found = query_scalar("SELECT coalesce(max(version), 0) FROM _sqlx_migrations")
+            .fetch_one(tx.sql())
+            .await?;
+        let known = migrator().iter().map(|migration| migration.version).max().unwrap_or(0);
+        Ok(match found {
+            _ if found < known => SchemaState::Older,
+            _ if found > known => SchemaState::Newer { found, known },
+            _ => SchemaState::Current,
+        })
+    }
+
+    /// Brings the schema up to date in one transaction. Any number of workers may try at once.
+    pub async fn migrate(&self) -> Result<()> {
+        let schema = &self.schema;
+        let mut connection = self.pool.acquire().await?.detach();
+        let begin = format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = \"{schema}\";
+            SET LOCAL idle_in_transaction_session_timeout = '10s';
+            SELECT pg_advisory_xact_lock(hashtextextended('{schema} migrate', 0))"
+        );
+        let mut tx = connection.begin_with(AssertSqlSafe(begin)).await?;
+        // `IF NOT EXISTS` would demand the right to create a schema even when it is there.
+        let exists = query_scalar("SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)")
+            .bind(&**schema);
+        if !exists.fetch_one(&mut *tx).await.map(|exists: bool| exists)? {
+            tx.execute(AssertSqlSafe(format!("CREATE SCHEMA \"{schema}\""))).await?;
+        }
+        migrator()
+            .run_direct(None, &mut *tx, false)
+            .await
+            .map_err(|error| Server::Postgres.away(error))?;
+        Ok(tx.commit().await?)
+    }
+
+    /// Drops the schema with all that is in it.
+    pub async fn destroy(&self) -> Result<()> {
+        let mut tx = self.write().await?;
+        tx.sql()
+            .execute(AssertSqlSafe(format!("DROP SCHEMA IF EXISTS \"{}\" CASCADE", self.schema)))
+            .await?;
+        tx.commit().await
+    }
+}
+
+impl Tx {
+    pub async fn store_rules(&mut self, rules: Value) -> Result<()> {
+        query("UPDATE state SET rules = $1").bind(rules).execute(self.sql()).await?;
+        Ok(())
+    }
+
+    pub async fn stored_rules(&mut self) -> Result<Value> {
+        Ok(query_scalar("SELECT rules FROM state").fetch_one(self.sql()).await?)
+    }
+
+    /// Whether the queues have ever been declared.
+    pub async fn was_declared(&mut self) -> Result<bool> {
+        Ok(query_scalar("SELECT declared FROM state").fetch_one(self.sql()).await?)
+    }
+
+    pub async fn mark_declared(&mut self) -> Result<()> {
+        query("UPDATE state SET declared = true WHERE NOT declared").execute(self.sql()).await?;
+        Ok(())
+    }
+
+    /// After a restore, Redis and the holding queues may speak of commits that are gone. New tokens
+    /// void the marks, and a new horizon turns those held messages into dead letters.
+    pub async fn distrust_the_past(&mut self) -> Result<()> {
+        let statements = "UPDATE state SET horizon = now();
+            UPDATE runs SET token = gen_random_uuid() WHERE closed_at IS NULL";
+        self.sql().execute(statements).await?;
+        Ok(())
+    }
+
+    pub async fn durability(&mut self) -> Result<Durability> {
+        let settings = "SELECT current_setting('server_version_num')::int AS version,
+                current_setting('fsync')::bool AS fsync,
+                current_setting('full_page_writes')::bool AS full_page_writes,
+                current_setting('server_encoding') AS encoding,
+                pg_is_in_recovery() AS is_standby,
+                (SELECT count(*) FROM pg_stat_replication) AS standbys,
+                current_setting('synchronous_standby_names') <> '' AS synchronous";
+        Ok(query_as(settings).fetch_one(self.sql()).await?)
+    }
+}

@@ -1,0 +1,27 @@
+//! Bytes to typed messages, and events to bytes. No I/O and no clock.
+
+pub mod event;
+mod identity;
+pub mod input;
+pub(crate) mod json;
+mod parse;
+mod refusal;
+mod route;
+
+pub use identity::{Key, RunName, Space, digest};
+pub use input::{CommandState, Expected, Jobs};
+pub use json::Pointer;
+pub use parse::{
+    CommandRequest, Finished, FlowMessage, Item, Message, Origin, Shape, Shapes, parse,
+};
+pub use refusal::{Reason, Refusal};
+pub use route::{Kind, Queue};
+
+/// Half of what RabbitMQ 4 accepts, so whatever is admitted can be published again.
+pub const MAX_BODY: usize = 8 << 20;
+/// A quarter of an AMQP frame, which leaves room for the headers that the hand-off adds.
+pub const MAX_PROPERTIES: usize = 32 << 10;
+/// Levels of JSON nesting, the message itself included.
+pub const MAX_DEPTH: usize = 64;
+/// Bytes in an id.
+pub const MAX_ID: usize = 256;

@@ -1,0 +1,94 @@
+//! Routing keys, and the input queue that each one leads to.
+
+/// An input queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Queue {
+    Flows,
+    Commands,
+    Cleanup,
+    Dead,
+}
+
+impl Queue {
+    pub const ALL: [Self; 4] = [Self::Flows, Self::Commands, Self::Cleanup, Self::Dead];
+
+    /// The queue's name after the namespace.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Flows => "flows",
+            Self::Commands => "commands",
+            Self::Cleanup => "cleanup",
+            Self::Dead => "dead",
+        }
+    }
+}
+
+/// What a routing key says a message is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Record,
+    Page,
+    Expect,
+    Job,
+    Finished,
+    Request,
+    Status,
+}
+
+impl Kind {
+    pub const ALL: [Self; 7] = [
+        Self::Record,
+        Self::Page,
+        Self::Expect,
+        Self::Job,
+        Self::Finished,
+        Self::Request,
+        Self::Status,
+    ];
+
+    pub fn of(routing_key: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| {
+            routing_key
+                .strip_prefix(kind.routing_key())
+                .is_some_and(|rest| rest.is_empty() || kind.is_forwarded() && rest.starts_with('.'))
+        })
+    }
+
+    pub fn routing_key(self) -> &'static str {
+        match self {
+            Self::Record => "flow.record",
+            Self::Page => "flow.page",
+            Self::Expect => "flow.expect",
+            Self::Job => "flow.job",
+            Self::Finished => "flow.finished",
+            Self::Request => "command.request",
+            Self::Status => "command.status",
+        }
+    }
+
+    /// The word for it in the audit trail and in metrics.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Record => "record",
+            Self::Page => "page",
+            Self::Expect => "expect",
+            Self::Job => "job",
+            Self::Finished => "finished",
+            Self::Request => "command",
+            Self::Status => "status",
+        }
+    }
+
+    /// Whether it comes out again. Only such a key may go on after a dot.
+    pub fn is_forwarded(self) -> bool {
+        matches!(self, Self::Record | Self::Page | Self::Request)
+    }
+
+    pub fn queue(self) -> Queue {
+        match self {
+            Self::Record | Self::Page | Self::Expect | Self::Job => Queue::Flows,
+            Self::Finished => Queue::Cleanup,
+            Self::Request | Self::Status => Queue::Commands,
+        }
+    }
+}

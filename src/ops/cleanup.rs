@@ -1,0 +1,172 @@
+//! Cleanups on demand, and their dry runs.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use uuid::Uuid;
+
+use super::{Cleanup, Expired, Ops, persist};
+use crate::cache::{self, Target};
+use crate::ledger::cleanups::Trigger;
+use crate::ledger::expiry::Expiring;
+use crate::ledger::purge::Doomed;
+use crate::message::{Finished, RunName};
+use crate::worker::cleanup::{Cleaner, add_swept};
+use crate::worker::expiry::expire;
+
+impl Ops {
+    /// Newest first, pending ones included.
+    pub async fn cleanups(&self, limit: i64) -> Result<Vec<Cleanup>> {
+        Ok(self.read().await?.list_cleanups(None, limit).await?)
+    }
+
+    /// Closes a run, or every run of a flow, at once, as `flow.finished` with `abort` does, and
+    /// returns when its keys and rows are gone. A whole flow loses its memory too.
+    ///
+    /// A dry run returns the same figures and changes nothing.
+    pub async fn cleanup(
+        &self,
+        flow_id: &str,
+        run_id: Option<&str>,
+        dry_run: bool,
+    ) -> Result<Cleanup> {
+        let request =
+            Finished { flow_id: flow_id.to_owned(), run_id: run_id.map(String::from), abort: true };
+        if dry_run {
+            return self.rehearse(&request).await;
+        }
+        self.gate.check_policies(false).await;
+        // Better to fail now than with the run closed and its event waiting for a worker.
+        self.gate.bulk.ready().await?;
+        let store = || async {
+            let mut tx = self.gate.ledger.write().await?;
+            let id = tx.request_cleanup(&request, Trigger::Operator).await?;
+            tx.commit().await.map(|()| id)
+        };
+        let id = [persist(store).await?.context("the request was not stored")?];
+        let cleaner = Cleaner::only(&self.gate, &id);
+        loop {
+            if persist(|| cleaner.close()).await? | persist(|| cleaner.step()).await? {
+                continue;
+            }
+            let cleanup = self.read().await?.list_cleanups(Some(&id), 1).await?.pop();
+            match cleanup.context("the request has gone")? {
+                cleanup if cleanup.finished_at.is_some() => return Ok(cleanup),
+                // A worker is taking the next step.
+                _ => tokio::time::sleep(Duration::from_millis(20)).await,
+            }
+        }
+    }
+
+    /// How many incomplete runs [`cleanup`](Self::cleanup) would close.
+    pub async fn incomplete_runs(&self, flow_id: &str, run_id: Option<&str>) -> Result<usize> {
+        Ok(self.doomed(flow_id, run_id).await?.iter().filter(|run| !run.is_complete).count())
+    }
+
+    /// Does the scheduled expiry now, or on a dry run counts what it would delete.
+    pub async fn expire(&self, dry_run: bool) -> Result<Expired> {
+        if dry_run {
+            return self.rehearse_expiry().await;
+        }
+        self.gate.check_policies(false).await;
+        loop {
+            match expire(&self.gate, None).await? {
+                Some(expired) => return Ok(expired),
+                // A worker is at it.
+                None => tokio::time::sleep(Duration::from_millis(200)).await,
+            }
+        }
+    }
+
+    async fn doomed(&self, flow_id: &str, run_id: Option<&str>) -> Result<Vec<Doomed>> {
+        let root = run_id.map(|run_id| RunName::new(flow_id, run_id).key());
+        Ok(self
+            .read()
+            .await?
+            .doomed_runs(root.as_slice(), root.is_none().then_some(flow_id))
+            .await?)
+    }
+
+    async fn rehearse(&self, request: &Finished) -> Result<Cleanup> {
+        let Finished { flow_id, run_id, .. } = request;
+        let own_flow = Target {
+            cleanup: 0,
+            flow_id: flow_id.clone(),
+            run_ids: Vec::from_iter(run_id.clone()),
+            is_over: !self.read().await?.has_unclosed_runs(flow_id).await?,
+        };
+        let mut cleanup =
+            self.count(self.doomed(flow_id, run_id.as_deref()).await?, Some(own_flow)).await?;
+        if run_id.is_none() {
+            cleanup.rows_deleted += self.read().await?.count_memory(flow_id).await?;
+        }
+        Ok(Cleanup {
+            trigger: "operator".to_owned(),
+            flow_id: Some(flow_id.clone()),
+            run_id: run_id.clone(),
+            ..cleanup
+        })
+    }
+
+    async fn rehearse_expiry(&self) -> Result<Expired> {
+        let mut tx = self.read().await?;
+        let mut rows_deleted = BTreeMap::new();
+        for table in Expiring::all(self.config()) {
+            rows_deleted.insert(table.table, tx.count_expired(&table).await?);
+        }
+        let idle = tx.idle_runs(self.config().flows.expire_after).await?;
+        let cleanup = self.count(tx.doomed_runs(&idle, None).await?, None).await?;
+        rows_deleted.extend((cleanup.runs > 0).then_some(("slots", cleanup.rows_deleted)));
+        Ok(Expired {
+            runs: cleanup.runs,
+            redis_keys_deleted: cleanup.keys_deleted,
+            rows_deleted,
+            complete: true,
+        })
+    }
+
+    /// Counts the rows and keys of runs, and what a sweep would find for them.
+    async fn count(&self, runs: Vec<Doomed>, own_flow: Option<Target>) -> Result<Cleanup> {
+        let started = Instant::now();
+        let mut cleanup = Cleanup {
+            requested_at: chrono::Utc::now(),
+            runs: runs.len() as i64,
+            ..Cleanup::default()
+        };
+        let mut targets: BTreeMap<_, _> =
+            own_flow.into_iter().map(|target| (target.flow_id.clone(), target)).collect();
+        for Doomed { key, flow_id, run_id, is_over, .. } in runs {
+            self.count_slots(key, &mut cleanup).await?;
+            let target = targets.entry(flow_id.clone()).or_insert(Target {
+                cleanup: 0,
+                flow_id,
+                run_ids: Vec::new(),
+                is_over,
+            });
+            target.is_over = is_over;
+            target.run_ids.push(run_id);
+        }
+        let mut swept =
+            cache::sweep(self.config(), &Vec::from_iter(targets.into_values()), true).await;
+        add_swept(&mut cleanup, swept.remove(&0).unwrap_or_default());
+        cleanup.errors.dedup();
+        Ok(Cleanup { duration_ms: started.elapsed().as_millis() as i64, ..cleanup })
+    }
+
+    async fn count_slots(&self, run: Uuid, cleanup: &mut Cleanup) -> Result<()> {
+        let (mut tx, mut after) = (self.read().await?, Vec::new());
+        loop {
+            let page =
+                tx.peek_slots(run, &after, self.config().cleanup.batch_size.get().into()).await?;
+            let (mut slots, items): (Vec<_>, Vec<_>) = page.into_iter().unzip();
+            cleanup.rows_deleted += slots.len() as i64;
+            let Some(last) = slots.pop() else { return Ok(()) };
+            after = last;
+            match self.gate.cache.forget(&[items], true).await {
+                Ok(keys) => cleanup.keys_deleted += keys.iter().sum::<i64>(),
+                Err(fault) => cleanup.errors.push(fault.to_string()),
+            }
+        }
+    }
+}

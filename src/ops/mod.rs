@@ -1,0 +1,117 @@
+//! What an operator can ask or do. The command line and the dashboard both call these.
+//!
+//! ```no_run
+//! # async fn example() -> anyhow::Result<()> {
+//! use flowgate::{config::Sources, ops::Ops};
+//!
+//! let ops = Ops::connect(&Sources::from_env()).await?;
+//! let cleaned = ops.cleanup("catalog", Some("monday"), false).await?;
+//! println!("{} keys deleted", cleaned.keys_deleted);
+//! # Ok(()) }
+//! ```
+
+mod cleanup;
+pub(crate) mod doctor;
+mod letters;
+pub(crate) mod publish;
+mod reader;
+mod replay;
+mod runs;
+mod stats;
+mod words;
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tokio::sync::Mutex;
+
+pub use letters::{Letter, Selection};
+pub use replay::{Edit, Fate};
+pub use runs::RunView;
+pub use stats::{Backlog, Stats};
+pub(crate) use words::counted;
+
+use crate::broker::Link;
+use crate::config::{Config, Sources};
+use crate::fault::{self, Fault};
+pub use crate::ledger::audit::{AuditFilter, AuditRow, Original};
+pub use crate::ledger::cleanups::Cleanup;
+pub use crate::ledger::commands::{CommandFilter, CommandRow};
+pub use crate::ledger::letters::{LetterFilter, LetterGroup, LetterRow};
+pub use crate::ledger::runs::{RunFilter, RunState};
+pub use crate::ledger::stats::{Bucket, Holding, Outstanding, Source};
+use crate::ledger::{Ledger, Tx};
+use crate::retry::Backoff;
+pub use crate::worker::expiry::Expired;
+use crate::worker::{Gate, check_schema};
+
+/// An operator's queries get connections of their own, so they cannot starve a worker's.
+const CONNECTIONS: u32 = 4;
+/// How long a change keeps trying while a lock or a full queue is in its way.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The thing that was asked for does not exist.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NotFound(pub String);
+
+/// The request makes no sense as it stands.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadRequest(pub String);
+
+/// One namespace, as an operator sees it.
+pub struct Ops {
+    gate: Gate,
+    /// For looking at queues.
+    link: Mutex<Option<Link>>,
+}
+
+impl Ops {
+    /// Connects to PostgreSQL, and to the other servers when they are needed.
+    ///
+    /// The rules and retentions that `sources` leave unset are those of the running workers.
+    pub async fn connect(sources: &Sources) -> Result<Self> {
+        let ledger = Ledger::new(&sources.load()?, 1)?;
+        check_schema(ledger.schema_state().await?)?;
+        let rules = ledger.read().await?.stored_rules().await?;
+        Self::new(sources.load_with(rules)?)
+    }
+
+    pub(crate) fn new(config: Config) -> Result<Self> {
+        Ok(Self { gate: Gate::new(config, CONNECTIONS)?, link: Mutex::new(None) })
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.gate.config
+    }
+
+    /// Newest first, with the original of each duplicate.
+    pub async fn audit(&self, filter: &AuditFilter, limit: i64) -> Result<Vec<AuditRow>> {
+        Ok(self.read().await?.history(filter, limit).await?)
+    }
+
+    /// Newest first.
+    pub async fn commands(&self, filter: &CommandFilter, limit: i64) -> Result<Vec<CommandRow>> {
+        Ok(self.read().await?.list_commands(filter, limit).await?)
+    }
+
+    async fn read(&self) -> fault::Result<Tx> {
+        self.gate.ledger.read().await
+    }
+}
+
+/// Tries a transaction again while it only meets contention.
+async fn persist<T, F: Future<Output = fault::Result<T>>>(
+    mut attempt: impl FnMut() -> F,
+) -> Result<T> {
+    let (mut backoff, started) = (Backoff::default(), Instant::now());
+    loop {
+        match attempt().await {
+            Err(Fault::Busy(_) | Fault::Raced) if started.elapsed() < PATIENCE => {
+                backoff.pause().await
+            }
+            result => return Ok(result?),
+        }
+    }
+}

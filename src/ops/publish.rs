@@ -1,0 +1,149 @@
+//! Publishes a file as a run's records or pages, or as commands.
+
+use std::io::BufRead;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
+use tokio::sync::mpsc;
+use uuid::Uuid;
+
+use super::{persist, reader};
+use crate::broker::{Broker, Names, Outgoing, Outlet};
+use crate::config::Config;
+use crate::message::json::Object;
+use crate::message::{self, Kind, Message, RunName, Shape};
+
+/// Messages that are confirmed together, by count and by bytes.
+const CHUNK_MESSAGES: usize = 1000;
+const CHUNK_BYTES: usize = 1 << 20;
+const CHUNKS_IN_FLIGHT: usize = 3;
+
+/// How the objects of a file become messages.
+#[derive(Clone, Debug)]
+pub struct Numbering {
+    kind: Kind,
+    /// Stamped on each message with its `seq`. `None` sends them as they are.
+    pub run: Option<RunName>,
+    pub count: u64,
+}
+
+impl Numbering {
+    pub fn new(kind: Kind, run: Option<RunName>) -> Self {
+        Self { kind, run, count: 0 }
+    }
+
+    /// Reads a whole input and sends nothing.
+    pub fn check(mut self, input: impl BufRead) -> Result<u64> {
+        reader::for_each(input, |object| self.body(object).map(drop))?;
+        Ok(self.count)
+    }
+
+    /// Adds fields at the front of the object's own text, so that nothing in it is rewritten.
+    /// A command with no id gets a `message_id`, which makes sending it again safe.
+    fn body(&mut self, text: &str) -> Result<(Vec<u8>, Option<String>)> {
+        self.count += 1;
+        let object = Object::parse(text)?;
+        let mut fields = Vec::new();
+        if let Some(RunName { flow_id, run_id }) = &self.run {
+            let seq = self.count.to_string();
+            for (name, value) in [("flow_id", flow_id), ("run_id", run_id), ("seq", &seq)] {
+                match object.has(name) {
+                    false if name == "seq" => fields.push(format!("\"seq\":{seq}")),
+                    false => fields.push(format!("\"{name}\":{}", json!(value))),
+                    true if object.id(name)?.as_ref() == Some(value) => {}
+                    true => bail!(
+                        "it has a {name} other than {value:?}: remove that, or send the file with --as-is"
+                    ),
+                }
+            }
+            fields.extend(
+                (self.kind == Kind::Page && !object.has("page")).then(|| format!("\"page\":{seq}")),
+            );
+        }
+        let comma = if fields.is_empty() || object.is_empty() { "" } else { "," };
+        let body = ["{", &fields.join(","), comma, &text[1..]].concat().into_bytes();
+        let id = match message::parse(self.kind, &body, None, &|_| Shape::default())? {
+            Message::Request(request) if request.id.is_none() => Some(Uuid::now_v7().to_string()),
+            _ => None,
+        };
+        Ok((body, id))
+    }
+}
+
+/// A producer.
+pub struct Publisher {
+    outlet: Outlet,
+}
+
+type Chunk = Vec<(Vec<u8>, Option<String>)>;
+
+impl Publisher {
+    /// Declares the input queues, so that what is sent before any worker has run is kept.
+    pub async fn connect(config: Config) -> Result<Self> {
+        let outlet = Outlet::new(Broker::new(Arc::new(config)), "publish");
+        outlet.ready().await?.declare_inputs().await?;
+        Ok(Self { outlet })
+    }
+
+    /// Sends every object of `input`, and returns their count once the broker has confirmed them.
+    pub async fn stream(
+        &self,
+        input: impl BufRead + Send + 'static,
+        mut numbering: Numbering,
+        routing_key: &str,
+        progress: impl Fn(usize),
+    ) -> Result<u64> {
+        ensure!(
+            Kind::of(routing_key) == Some(numbering.kind) && routing_key.len() <= 255,
+            "the routing key must be {0}, or start with {0}.",
+            numbering.kind.routing_key()
+        );
+        // Commands are judged in order, which a retry beside another chunk could upset.
+        let in_flight = if numbering.kind == Kind::Request { 1 } else { CHUNKS_IN_FLIGHT };
+        let (sender, mut chunks) = mpsc::channel::<Chunk>(1);
+        let reading = tokio::task::spawn_blocking(move || {
+            let (mut chunk, mut bytes) = (Chunk::new(), 0);
+            let read = reader::for_each(input, |object| {
+                bytes += object.len();
+                chunk.push(numbering.body(object)?);
+                // A slow producer on a pipe is not kept waiting for a chunk to fill.
+                if chunk.len() >= CHUNK_MESSAGES || bytes >= CHUNK_BYTES || sender.capacity() > 0 {
+                    bytes = 0;
+                    sender
+                        .blocking_send(std::mem::take(&mut chunk))
+                        .map_err(|_| anyhow!("stopped"))?;
+                }
+                Ok(())
+            });
+            // Everything before a bad line goes out, so that the error says exactly what was sent.
+            let _ = sender.blocking_send(chunk);
+            read.map(|()| numbering.count)
+        });
+        let sends = stream::poll_fn(|cx| chunks.poll_recv(cx))
+            .map(|chunk| async move { self.send(routing_key, &chunk).await.map(|()| chunk.len()) });
+        sends.buffered(in_flight).try_for_each(async |sent| Ok(progress(sent))).await?;
+        reading.await?.context("stopped at a bad line, having sent those before it")
+    }
+
+    pub async fn send_one(&self, kind: Kind, body: &serde_json::Value) -> Result<()> {
+        self.send(kind.routing_key(), &[(body.to_string().into_bytes(), None)]).await
+    }
+
+    pub async fn send(&self, routing_key: &str, chunk: &[(Vec<u8>, Option<String>)]) -> Result<()> {
+        let messages = || {
+            let message = |(body, id): &'_ (Vec<u8>, Option<String>)| {
+                id.iter().fold(Outgoing::json(routing_key, body.clone()), |message, id| {
+                    message.with_message_id(id)
+                })
+            };
+            chunk.iter().map(message).collect()
+        };
+        persist(|| self.outlet.send(Names::INPUT, messages(), None)).await
+    }
+
+    pub async fn close(self) {
+        self.outlet.close().await;
+    }
+}

@@ -1,0 +1,98 @@
+//! Figures about duplicates, and the backlog.
+
+use anyhow::Result;
+use futures_util::future::try_join_all;
+use serde::Serialize;
+
+use super::{Bucket, Cleanup, Holding, Ops, Outstanding, Source};
+use crate::broker::Names;
+use crate::rules::Span;
+
+/// What flowgate has done over a period. Each `by_` list has the 20 with the most duplicates.
+#[derive(Debug, Serialize)]
+pub struct Stats {
+    pub since: Span,
+    /// Records, pages and commands.
+    pub forwarded: i64,
+    pub duplicates: i64,
+    /// Forwarded commands, as a share of those forwarded or skipped.
+    pub commands_admitted: Option<f64>,
+    pub per_hour: Vec<Bucket>,
+    pub per_day: Vec<Bucket>,
+    pub by_flow: Vec<Source>,
+    pub by_command_type: Vec<Source>,
+    pub by_agent: Vec<Source>,
+    pub keys_held: Vec<Holding>,
+    #[serde(flatten)]
+    pub outstanding: Outstanding,
+    /// The latest ten.
+    pub cleanups: Vec<Cleanup>,
+}
+
+/// Messages that are ready in one of flowgate's queues.
+#[derive(Debug, Serialize)]
+pub struct Backlog {
+    pub queue: &'static str,
+    pub messages: u32,
+    pub consumers: u32,
+}
+
+impl Ops {
+    pub async fn stats(&self, since: Span) -> Result<Stats> {
+        let mut tx = self.read().await?;
+        let per_day = tx.traffic(since, Span::hours(24), None).await?;
+        let (admitted, skipped) =
+            totals(&tx.traffic(since, Span::hours(24), Some("commands")).await?);
+        let (forwarded, duplicates) = totals(&per_day);
+        Ok(Stats {
+            since,
+            forwarded,
+            duplicates,
+            commands_admitted: (admitted + skipped > 0)
+                .then(|| admitted as f64 / (admitted + skipped) as f64),
+            per_hour: tx.traffic(since, Span::hours(1), None).await?,
+            per_day,
+            by_flow: tx.sources("flow", since).await?,
+            by_command_type: tx.sources("command_type", since).await?,
+            by_agent: tx.sources("agent", since).await?,
+            keys_held: tx.holdings().await?,
+            outstanding: tx.outstanding().await?,
+            cleanups: tx.list_cleanups(None, 10).await?,
+        })
+    }
+
+    /// In steps of whole minutes, oldest first. Steps with no traffic are left out.
+    pub async fn traffic(&self, since: Span, step: Span) -> Result<Vec<Bucket>> {
+        Ok(self.read().await?.traffic(since, step, None).await?)
+    }
+
+    pub async fn outstanding(&self) -> Result<Outstanding> {
+        Ok(self.read().await?.outstanding().await?)
+    }
+
+    /// A queue that does not exist is left out.
+    pub async fn backlog(&self) -> Result<Vec<Backlog>> {
+        let mut kept = self.link.lock().await;
+        let link = match kept.take().filter(|link| link.is_open()) {
+            Some(link) => link,
+            None => self.gate.broker.connect("inspect").await?,
+        };
+        let names: Vec<_> = Names::queues().map(|queue| self.gate.broker.names.of(queue)).collect();
+        let states = try_join_all(names.iter().map(|name| link.inspect(name))).await?;
+        *kept = Some(link);
+        let found = Names::queues().zip(states).filter_map(|(queue, state)| Some((queue, state?)));
+        Ok(found
+            .map(|(queue, state)| Backlog {
+                queue,
+                messages: state.ready,
+                consumers: state.consumers,
+            })
+            .collect())
+    }
+}
+
+fn totals(buckets: &[Bucket]) -> (i64, i64) {
+    buckets.iter().fold((0, 0), |(forwarded, duplicates), bucket| {
+        (forwarded + bucket.forwarded, duplicates + bucket.duplicates)
+    })
+}

@@ -1,0 +1,112 @@
+use std::time::Duration;
+
+use super::*;
+use crate::rules::Span;
+
+fn request(agent: &str, command_type: &str, params: u128) -> CommandRequest {
+    let (agent_id, command_type) = (agent.to_owned(), command_type.to_owned());
+    CommandRequest {
+        id: None,
+        agent_id,
+        command_type,
+        params: Uuid::from_u128(params),
+        force: false,
+        critical: false,
+    }
+}
+
+fn asked<'a>(request: &'a CommandRequest, id: &str) -> Asked<'a> {
+    Asked {
+        request,
+        id: id.to_owned(),
+        fingerprint: Some(request.params),
+        redelivered: false,
+        approved: false,
+    }
+}
+
+/// A book in which `first`, a restart of agent `a`, was admitted `age` seconds ago.
+fn book(settings: &CommandSettings, status: CommandState, age: u64) -> Book<'_> {
+    let mut earlier = Book::new(settings, Vec::new(), DateTime::UNIX_EPOCH);
+    earlier.request(&asked(&request("a", "restart", 1), "first"));
+    earlier.status("first", status);
+    Book::new(
+        settings,
+        earlier.changed().cloned().collect(),
+        DateTime::UNIX_EPOCH + Duration::from_secs(age),
+    )
+}
+
+#[test]
+fn the_window_holds_back_only_an_equal_open_recent_command() {
+    use CommandState::*;
+    let same = request("a", "restart", 1);
+    for (status, age, request, id, reason) in [
+        (Pending, 299, same.clone(), "next", "window"),
+        (Sent, 0, same.clone(), "next", "window"),
+        (Pending, 300, same.clone(), "next", "new"),
+        (Running, 0, same.clone(), "next", "new"),
+        (Failed, 0, same.clone(), "next", "new"),
+        (Failed, 999, same.clone(), "first", "command_id"),
+        (Pending, 0, request("b", "restart", 1), "next", "new"),
+        (Pending, 0, request("a", "update", 1), "next", "new"),
+        (Pending, 0, request("a", "restart", 2), "next", "new"),
+        (Pending, 0, CommandRequest { force: true, ..same.clone() }, "next", "forced"),
+        (Pending, 0, CommandRequest { critical: true, ..same.clone() }, "next", "critical"),
+        (Pending, 0, CommandRequest { force: true, ..same.clone() }, "first", "command_id"),
+    ] {
+        let outcome = book(&CommandSettings::default(), status, age).request(&asked(&request, id));
+        assert_eq!(outcome.reason(), reason, "{status:?} {age} {request:?}");
+    }
+}
+
+#[test]
+fn settings_change_what_is_held_back() {
+    let (base, types) = (CommandSettings::default, |name: &str| vec![name.to_owned()]);
+    for (settings, params, reason) in [
+        (CommandSettings { match_params: false, ..base() }, 2, "window"),
+        (
+            CommandSettings {
+                windows: [("restart".to_owned(), Span::seconds(5))].into(),
+                ..base()
+            },
+            1,
+            "new",
+        ),
+        (CommandSettings { checked_types: types("update"), ..base() }, 1, "new"),
+        (CommandSettings { checked_types: types("restart"), ..base() }, 1, "window"),
+        (CommandSettings { critical_types: types("restart"), ..base() }, 1, "critical"),
+    ] {
+        let outcome = book(&settings, CommandState::Pending, 10)
+            .request(&asked(&request("a", "restart", params), "next"));
+        assert_eq!(outcome.reason(), reason, "{settings:?}");
+    }
+}
+
+#[test]
+fn a_status_only_moves_forward() {
+    use CommandState::*;
+    for (from, to, outcome) in [
+        (Pending, Sent, "applied"),
+        (Pending, Cancelled, "applied"),
+        (Running, Sent, "ignored"),
+        (Sent, Sent, "ignored"),
+        (Failed, Completed, "ignored"),
+    ] {
+        assert_eq!(
+            book(&CommandSettings::default(), from, 0).status("first", to).as_str(),
+            outcome,
+            "{from:?} to {to:?}"
+        );
+    }
+}
+
+#[test]
+fn a_nameless_redelivery_that_would_pass_again_is_ambiguous() {
+    let settings = CommandSettings::default();
+    for (age, params, reason) in [(0, 1, "window"), (999, 1, "ambiguous"), (999, 2, "new")] {
+        let request = request("a", "restart", params);
+        let again = Asked { redelivered: true, ..asked(&request, "next") };
+        assert_eq!(book(&settings, CommandState::Pending, age).request(&again).reason(), reason);
+    }
+}

@@ -1,0 +1,164 @@
+//! One run: what it has had, what it waits for, and when it is complete.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::claims::{Claim, Verdict};
+use crate::message::event::{Completed, Event, Missing, Progress, Stalled};
+use crate::message::{Expected, FlowMessage, Jobs, Kind, RunName, digest};
+
+/// A run's state.
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub name: RunName,
+    /// Random for each stored row. Redis marks are tied to it.
+    pub token: Uuid,
+    pub parent: Option<RunName>,
+    pub expected: Option<Expected>,
+    pub tally: Tally,
+    /// Rows that it owns in the filter.
+    pub keys: i64,
+    pub started_at: DateTime<Utc>,
+    pub active_at: DateTime<Utc>,
+    pub completed_at: Option<DateTime<Utc>>,
+    pub forced: bool,
+    pub stalled_at: Option<DateTime<Utc>>,
+    pub closed_at: Option<DateTime<Utc>>,
+}
+
+/// A run's counters, stored as JSON.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Tally {
+    #[serde(flatten)]
+    pub progress: Progress,
+    /// Jobs that quote the id of a forwarded record.
+    pub records_reported: u64,
+    /// The largest number of jobs declared. It still binds once `"forwarded"` is declared too.
+    pub least_jobs: u64,
+    /// Levels of subflows below it.
+    pub height: usize,
+}
+
+impl Run {
+    pub fn new(name: RunName, now: DateTime<Utc>) -> Self {
+        Self {
+            name,
+            token: Uuid::nil(),
+            parent: None,
+            expected: None,
+            tally: Tally::default(),
+            keys: 0,
+            started_at: now,
+            active_at: now,
+            completed_at: None,
+            forced: false,
+            stalled_at: None,
+            closed_at: None,
+        }
+    }
+
+    /// Of two values for a kind, the larger stands.
+    pub(super) fn declare(&mut self, more: Expected) {
+        let expected = self.expected.get_or_insert_default();
+        expected.records = expected.records.max(more.records);
+        expected.pages = expected.pages.max(more.pages);
+        expected.subflows = expected.subflows.max(more.subflows);
+        if let Some(Jobs::Count(jobs)) = more.jobs {
+            self.tally.least_jobs = self.tally.least_jobs.max(jobs);
+        }
+        expected.jobs = match (expected.jobs, more.jobs) {
+            (None, None) => None,
+            (Some(Jobs::Forwarded), _) | (_, Some(Jobs::Forwarded)) => Some(Jobs::Forwarded),
+            _ => Some(Jobs::Count(self.tally.least_jobs)),
+        };
+    }
+
+    pub(super) fn count(&mut self, message: &FlowMessage, verdict: Verdict) {
+        let Tally { progress, records_reported, .. } = &mut self.tally;
+        self.keys += i64::from(verdict.claim != Claim::Repeat);
+        let counts = match (message.kind, verdict.claim, message.item.failed) {
+            (Kind::Record, ..) => &mut progress.records,
+            (Kind::Page, ..) => &mut progress.pages,
+            (Kind::Job, Claim::First, failed) => {
+                *(if failed { &mut progress.jobs.failed } else { &mut progress.jobs.ok }) += 1;
+                *records_reported += u64::from(message.item.reports_on.is_some());
+                return;
+            }
+            // A job has two statuses, so an update to `ok` follows a `failed`.
+            (Kind::Job, Claim::Update, false) => {
+                progress.jobs.failed = progress.jobs.failed.saturating_sub(1);
+                progress.jobs.ok += 1;
+                return;
+            }
+            _ => return,
+        };
+        counts.seen += u64::from(verdict.claim == Claim::First);
+        if verdict.claim == Claim::Repeat || verdict.unchanged {
+            counts.duplicates += 1;
+        } else {
+            counts.forwarded += 1;
+        }
+    }
+
+    /// The counts that it still lacks.
+    pub fn missing(&self) -> Missing {
+        let Tally { progress, records_reported, least_jobs, .. } = self.tally;
+        let expected = self.expected.unwrap_or_default();
+        let lack = |wanted: Option<u64>, had: u64| wanted.unwrap_or(0).saturating_sub(had);
+        let per_record =
+            (expected.jobs == Some(Jobs::Forwarded)).then_some(progress.records.forwarded);
+        Missing {
+            expected: self.expected.is_none(),
+            records: lack(expected.records, progress.records.seen),
+            pages: lack(expected.pages, progress.pages.seen),
+            jobs: lack(Some(least_jobs), progress.jobs.ok + progress.jobs.failed)
+                .max(lack(per_record, records_reported)),
+            subflows: lack(expected.subflows, progress.subflows),
+            ..Missing::default()
+        }
+    }
+
+    pub(super) fn is_due(&self) -> bool {
+        self.completed_at.is_none() && self.missing() == Missing::default()
+    }
+
+    pub(super) fn complete(&mut self, now: DateTime<Utc>) -> Event {
+        self.completed_at = Some(now);
+        let event = Completed {
+            event_id: self.event_id("completed"),
+            flow_id: self.name.flow_id.clone(),
+            run_id: self.name.run_id.clone(),
+            parent_run: self.parent.clone(),
+            started_at: self.started_at.min(now),
+            completed_at: now,
+            expected: self.expected.unwrap_or_default(),
+            forced: self.forced,
+            progress: self.tally.progress,
+        };
+        match self.parent {
+            Some(_) => Event::SubflowCompleted(event),
+            None => Event::FlowCompleted(event),
+        }
+    }
+
+    pub fn stall(&mut self, missing: Missing, now: DateTime<Utc>) -> Event {
+        self.stalled_at = Some(now);
+        Event::FlowStalled(Stalled {
+            event_id: self.event_id("stalled"),
+            flow_id: self.name.flow_id.clone(),
+            run_id: self.name.run_id.clone(),
+            parent_run: self.parent.clone(),
+            started_at: self.started_at,
+            idle_since: self.active_at,
+            expected: self.expected.unwrap_or_default(),
+            progress: self.tally.progress,
+            missing,
+        })
+    }
+
+    fn event_id(&self, event: &str) -> Uuid {
+        let started = self.started_at.timestamp_micros().to_be_bytes();
+        digest(&[self.name.key().as_bytes(), &started, event.as_bytes()])
+    }
+}

@@ -1,0 +1,143 @@
+//! Runs with their ancestors: parent links, and completion passed upward.
+
+use std::collections::HashMap;
+
+use chrono::{DateTime, Utc};
+use uuid::Uuid;
+
+use super::Run;
+use super::claims::Verdict;
+use crate::message::event::Event;
+use crate::message::{FlowMessage, Reason, Refusal, RunName};
+
+/// Levels of subflows below a top-level run.
+pub const MAX_SUBFLOW_DEPTH: usize = 16;
+
+/// The runs that a transaction touches, with every ancestor of each.
+#[derive(Debug)]
+pub struct Runs {
+    runs: HashMap<Uuid, Run>,
+    now: DateTime<Utc>,
+    /// The completions that changes have caused, children before parents.
+    pub events: Vec<Event>,
+}
+
+impl Runs {
+    pub fn new(runs: impl IntoIterator<Item = Run>, now: DateTime<Utc>) -> Self {
+        let runs = runs.into_iter().map(|run| (run.name.key(), run)).collect();
+        Self { runs, now, events: Vec::new() }
+    }
+
+    pub fn get(&self, key: Uuid) -> Option<&Run> {
+        self.runs.get(&key)
+    }
+
+    pub fn get_mut(&mut self, key: Uuid) -> Option<&mut Run> {
+        self.runs.get_mut(&key)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Uuid, &Run)> {
+        self.runs.iter().map(|(key, run)| (*key, run))
+    }
+
+    /// A run, then each of its ancestors.
+    pub fn lineage(&self, key: Uuid) -> impl Iterator<Item = &Run> {
+        let parent = |run: &&Run| self.get(run.parent.as_ref()?.key());
+        std::iter::successors(self.get(key), parent)
+    }
+
+    /// Closing a run closes its subflows, before their own rows say so.
+    pub fn is_closed(&self, key: Uuid) -> bool {
+        self.lineage(key).any(|run| run.closed_at.is_some())
+    }
+
+    /// Lets a message into its run, applying its total and its parent link, and says whether
+    /// the run is a subflow. A refused message changes nothing.
+    pub fn enter(&mut self, message: &FlowMessage) -> Result<bool, Refusal> {
+        if self.is_closed(message.run) {
+            return Err(closed("the run has been closed", &message.name));
+        }
+        let known = self.get(message.run).and_then(|run| run.parent.as_ref());
+        match (known, &message.parent) {
+            (Some(known), Some(parent)) if known != parent => {
+                return Err(Refusal::invalid("parent_run differs from the run's parent")
+                    .with(format_args!("its parent is {known}, not {parent}")));
+            }
+            (None, Some(parent)) => self.link(message, parent)?,
+            _ => {}
+        }
+        let run = self.open(message.run, &message.name);
+        message.expected.into_iter().for_each(|expected| run.declare(expected));
+        Ok(run.parent.is_some())
+    }
+
+    fn open(&mut self, key: Uuid, name: &RunName) -> &mut Run {
+        self.runs.entry(key).or_insert_with(|| Run::new(name.clone(), self.now))
+    }
+
+    fn link(&mut self, message: &FlowMessage, parent: &RunName) -> Result<(), Refusal> {
+        let above = parent.key();
+        if self.is_closed(above) {
+            return Err(closed("the parent run has been closed", parent));
+        }
+        if above == message.run || self.lineage(above).any(|run| run.name == message.name) {
+            return Err(
+                Refusal::invalid("parent_run would make the run its own ancestor").with(parent)
+            );
+        }
+        let mut height = self.get(message.run).map_or(0, |run| run.tally.height);
+        if self.lineage(above).count().max(1) + height > MAX_SUBFLOW_DEPTH {
+            let cause = format!("subflows are nested over {MAX_SUBFLOW_DEPTH} levels deep");
+            return Err(Refusal::too_large(cause));
+        }
+        let child = self.open(message.run, &message.name);
+        child.parent = Some(parent.clone());
+        let completed = child.completed_at.is_some();
+        self.open(above, parent).tally.progress.subflows += u64::from(completed);
+        let mut next = Some(above);
+        while let Some(run) = next.and_then(|key| self.runs.get_mut(&key)) {
+            height += 1;
+            run.tally.height = run.tally.height.max(height);
+            next = run.parent.as_ref().map(RunName::key);
+        }
+        Ok(())
+    }
+
+    /// Counts a message that has entered, and says whether its run had completed before it.
+    pub fn count(&mut self, message: &FlowMessage, verdict: Verdict) -> bool {
+        let run = self.open(message.run, &message.name);
+        let late = run.completed_at.is_some();
+        run.count(message, verdict);
+        self.settle(message.run, false);
+        late
+    }
+
+    /// Completes an open run with what it has.
+    pub fn complete(&mut self, key: Uuid, forced: bool) {
+        if let Some(run) = self.get_mut(key).filter(|run| run.completed_at.is_none()) {
+            run.forced = forced;
+            self.settle(key, true);
+        }
+    }
+
+    /// Walks upward, marking each run active and completing those that are due.
+    fn settle(&mut self, key: Uuid, mut regardless: bool) {
+        let (mut next, mut child_completed) = (Some(key), false);
+        while let Some(run) = next.and_then(|key| self.runs.get_mut(&key)) {
+            run.active_at = run.active_at.max(self.now);
+            run.tally.progress.subflows += u64::from(child_completed);
+            child_completed = std::mem::take(&mut regardless) || run.is_due();
+            if child_completed {
+                self.events.push(run.complete(self.now));
+            }
+            next = run.parent.as_ref().map(RunName::key);
+        }
+    }
+}
+
+fn closed(cause: &str, name: &RunName) -> Refusal {
+    Refusal::new(Reason::RunClosed, cause).with(name)
+}
+
+#[cfg(test)]
+mod tests;

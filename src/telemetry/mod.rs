@@ -1,0 +1,214 @@
+//! Everything that flowgate reports. Each function is one event: its log line and its metric.
+//!
+//! Users' text goes into fields and never into a message, so that the formatter quotes it.
+
+mod metrics;
+mod traces;
+
+use std::collections::HashMap;
+use std::io::IsTerminal;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
+
+use tracing::{debug, error, info, warn};
+use tracing_subscriber::EnvFilter;
+use uuid::Uuid;
+
+pub use metrics::{Gauges, render};
+pub use traces::Traces;
+
+use self::metrics::{METRICS, labels};
+use crate::fault::{Fault, Server};
+use crate::ledger::cleanups::Cleanup;
+use crate::message::Queue;
+use crate::message::event::{Event, Skipped};
+use crate::rules::{LogLevel, Outcome};
+
+/// Logs to standard error: readable on a terminal, JSON otherwise.
+pub fn init_logs(filter: &str) {
+    // The libraries log what flowgate already reports with its context.
+    let filter =
+        EnvFilter::new(format!("lapin=off,sqlx=error,redis=off,amq_protocol_tcp=off,{filter}"));
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_target(false);
+    let logs = logs.log_internal_errors(false);
+    if std::io::stderr().is_terminal() {
+        logs.init()
+    } else {
+        logs.json().flatten_event(true).init()
+    }
+}
+
+/// One message of a batch.
+pub struct Admitted<'a> {
+    pub kind: &'static str,
+    pub outcome: &'a Outcome,
+    pub traceparent: Option<&'a str>,
+}
+
+pub fn batch_admitted<'a>(
+    queue: Queue,
+    messages: impl Iterator<Item = Admitted<'a>>,
+    started: SystemTime,
+) {
+    let (mut counts, mut letters) = (HashMap::new(), HashMap::new());
+    for message in messages {
+        *counts.entry((message.kind, message.outcome.as_str())).or_insert(0) += 1;
+        if let Outcome::DeadLetter(refusal) = message.outcome {
+            letters.entry(refusal.reason.as_str()).or_insert((0, refusal)).0 += 1;
+        }
+        traces::record(&message, started);
+    }
+    for (&(kind, outcome), &count) in &counts {
+        METRICS
+            .messages
+            .get_or_create(&labels([("kind", kind), ("outcome", outcome)]))
+            .inc_by(count);
+    }
+    for (reason, (count, first)) in letters {
+        METRICS.dead_letters.get_or_create(&labels([("reason", reason)])).inc_by(count);
+        warn!(count, reason, first = first.to_string(), "stored dead letters");
+    }
+    let (queue, seconds) = (queue.as_str(), seconds_since(started));
+    METRICS.batch_seconds.get_or_create(&labels([("queue", queue)])).observe(seconds);
+    debug!(queue, messages = counts.values().sum::<u64>(), seconds, "admitted a batch");
+}
+
+pub fn held_settled(queue: &'static str, verdict: &'static str, count: usize, stamp: Option<Uuid>) {
+    METRICS
+        .held
+        .get_or_create(&labels([("queue", queue), ("verdict", verdict)]))
+        .inc_by(count as u64);
+    if let Some((seconds, nanos)) =
+        stamp.and_then(|stamp| stamp.get_timestamp()).map(|time| time.to_unix())
+    {
+        let began = SystemTime::UNIX_EPOCH + Duration::new(seconds, nanos);
+        METRICS
+            .handoff_seconds
+            .get_or_create(&labels([("queue", queue)]))
+            .observe(seconds_since(began));
+    }
+    debug!(queue, verdict, count, "settled held messages");
+}
+
+pub fn event_published(event: &Event) {
+    METRICS.events.get_or_create(&labels([("event", event.routing_key())])).inc();
+    match event {
+        Event::FlowCompleted(run) => {
+            let (records, pages) = (run.progress.records.seen, run.progress.pages.seen);
+            info!(
+                flow_id = run.flow_id,
+                run_id = run.run_id,
+                records,
+                pages,
+                forced = run.forced,
+                "run completed"
+            );
+        }
+        Event::SubflowCompleted(run) => {
+            debug!(flow_id = run.flow_id, run_id = run.run_id, "subflow completed")
+        }
+        Event::FlowStalled(run) => warn!(flow_id = run.flow_id, run_id = run.run_id, "run stalled"),
+        Event::FlowCleaned(_) | Event::CommandSkipped(_) => {}
+    }
+}
+
+pub fn command_skipped(level: LogLevel, skipped: &Skipped) {
+    let Skipped { agent_id, command_type, duplicate_of, rule, .. } = skipped;
+    METRICS.count_skipped(command_type);
+    macro_rules! log {
+        ($level:ident) => {
+            $level!(agent_id, command_type, duplicate_of, rule, "skipped a duplicate command")
+        };
+    }
+    match level {
+        LogLevel::Off => {}
+        LogLevel::Debug => log!(debug),
+        LogLevel::Info => log!(info),
+        LogLevel::Warn => log!(warn),
+        LogLevel::Error => log!(error),
+    }
+}
+
+pub fn cleanup_finished(cleanup: &Cleanup) {
+    let Cleanup {
+        trigger,
+        flow_id,
+        run_id,
+        runs,
+        keys_deleted,
+        rows_deleted,
+        patterns_scanned,
+        patterns_empty,
+        duration_ms,
+        errors,
+        ..
+    } = cleanup;
+    let by_trigger = labels([("trigger", trigger.clone())]);
+    METRICS.cleanup_seconds.get_or_create(&by_trigger).observe(*duration_ms as f64 / 1000.0);
+    METRICS.cleanup_keys.get_or_create(&by_trigger).inc_by(keys_deleted.unsigned_abs());
+    METRICS.cleanup_rows.get_or_create(&by_trigger).inc_by(rows_deleted.unsigned_abs());
+    METRICS.cleanup_errors.get_or_create(&by_trigger).inc_by(errors.len() as u64);
+    let errors = (!errors.is_empty()).then(|| errors.join("; "));
+    info!(
+        trigger,
+        flow_id,
+        run_id,
+        runs,
+        keys_deleted,
+        rows_deleted,
+        patterns_scanned,
+        patterns_empty,
+        duration_ms,
+        errors,
+        "cleaned up"
+    );
+}
+
+pub fn queue_lost(queue: &str) {
+    METRICS.queues_lost.inc();
+    error!(queue, "a queue was deleted, and any messages in it are lost; declaring it again");
+}
+
+pub fn task_failed(task: &'static str, fault: &Fault) {
+    if let Fault::Away(server, _) = fault {
+        METRICS.set_up(*server, false);
+    }
+    warn!(task, error = fault.to_string(), "will try again");
+}
+
+pub fn task_working(task: &'static str, had_failed: bool, is_ready: bool) {
+    if had_failed {
+        info!(task, "working again");
+    }
+    if is_ready {
+        METRICS.set_up(Server::RabbitMq, true);
+        METRICS.set_up(Server::Postgres, true);
+        info!("ready");
+    }
+}
+
+/// Logs only a change, and only for Redis: the others' outages are their tasks' to report.
+pub fn server_health(server: Server, fault: Option<&Fault>) {
+    static REDIS_IS_AWAY: AtomicBool = AtomicBool::new(false);
+    METRICS.set_up(server, fault.is_none());
+    if server == Server::Redis && REDIS_IS_AWAY.swap(fault.is_some(), Relaxed) != fault.is_some() {
+        match fault {
+            Some(fault) => warn!(error = fault.to_string(), "working without Redis"),
+            None => info!("Redis is back"),
+        }
+    }
+}
+
+pub fn policies_read(failure: Option<&anyhow::Error>) {
+    static IS_AWAY: AtomicBool = AtomicBool::new(false);
+    if let (false, Some(error)) = (IS_AWAY.swap(failure.is_some(), Relaxed), failure) {
+        warn!(error = format!("{error:#}"), "cannot read the broker's policies");
+    }
+}
+
+fn seconds_since(time: SystemTime) -> f64 {
+    time.elapsed().unwrap_or_default().as_secs_f64()
+}
