@@ -104,7 +104,7 @@ impl Envelope {
     pub fn check_properties(&self) -> Result<(), Refusal> {
         match self.properties.headers() {
             Some(headers) if headers.contains_key(UNREADABLE_HEADER) => Err(Refusal::invalid(
-                "the routing key, a property or a header name is not UTF-8 text, or the headers are nested too deep",
+                "the routing key, a property or a header name is not UTF-8 text or has a NUL, or the headers are nested too deep",
             )),
             Some(_) if encode(&self.properties).len() > MAX_PROPERTIES => Err(Refusal::too_large(
                 format!("the headers and properties are larger than {} KiB", MAX_PROPERTIES >> 10),
@@ -285,8 +285,15 @@ pub(super) fn unreadable(properties: &[u8]) -> Vec<u8> {
     encode(&BasicProperties::default().with_headers(headers))
 }
 
+/// lapin reads some properties that it will not write, such as text with a NUL in it.
+pub(super) fn is_usable(properties: &[u8]) -> bool {
+    matches!(parse_properties(properties), Ok(([], parsed)) if !encode(&parsed).is_empty())
+}
+
+/// Empty if they cannot be written.
 fn encode(properties: &BasicProperties) -> Vec<u8> {
-    gen_properties(properties)(Vec::new().into()).map(|done| done.write).unwrap_or_default()
+    let buffer = Vec::with_capacity(256).into();
+    gen_properties(properties)(buffer).map(|done| done.write).unwrap_or_default()
 }
 
 /// Headers that a quorum queue adds on delivery.

@@ -1,8 +1,9 @@
 //! The socket under lapin.
 //!
-//! RabbitMQ relays routing keys and properties that are not UTF-8, and lapin answers those by
-//! dropping the connection. One such message would stop its queue for good. This layer rewrites
-//! its frames so that it arrives, marked, and can become a dead letter.
+//! RabbitMQ relays routing keys and properties that are not UTF-8 or that hold a NUL. lapin drops
+//! the connection on reading the first and refuses to write the second, so one such message would
+//! stop its queue for good. This layer rewrites its frames so that it arrives, marked, and can
+//! become a dead letter.
 
 use std::io::{self, Read, Write};
 use std::net::SocketAddr;
@@ -16,7 +17,6 @@ use async_rs::util::RuntimeParts;
 use async_rs::{Runtime, Tokio};
 use futures_util::io::{AsyncRead, AsyncWrite};
 use futures_util::{FutureExt, Stream};
-use lapin::protocol::basic::parse_properties;
 use lapin::tcp::{AMQPUriTcpExt, OwnedTLSConfig};
 use lapin::uri::AMQPUri;
 use lapin::{AsyncTcpStream, Connection, ConnectionProperties};
@@ -135,7 +135,7 @@ struct Frames {
     taken: usize,
     /// Past the end of `bytes` while a frame that needs no check is still arriving.
     checked: usize,
-    /// The delivery whose content header comes next had a routing key that was not UTF-8.
+    /// The delivery whose content header comes next had its routing key mended.
     bad_key: bool,
 }
 
@@ -168,8 +168,7 @@ impl Frames {
     fn mend_properties(&mut self, start: usize, end: usize) -> usize {
         let from = (start + BEFORE_PROPERTIES).min(end);
         let properties = &self.bytes[from..end];
-        if !std::mem::take(&mut self.bad_key) && matches!(parse_properties(properties), Ok(([], _)))
-        {
+        if !std::mem::take(&mut self.bad_key) && envelope::is_usable(properties) {
             return end;
         }
         let mended = envelope::unreadable(properties);
@@ -186,7 +185,8 @@ fn mend_routing_key(payload: &mut [u8]) -> Option<()> {
     payload.starts_with(&BASIC_DELIVER).then_some(())?;
     // The consumer tag, eight bytes of delivery tag, one of flags, the exchange, the key's length.
     let key_at = after(after(BASIC_DELIVER.len())? + 9)? + 1;
-    let key = payload.get_mut(key_at..).filter(|key| str::from_utf8(key).is_err())?;
-    key.iter_mut().filter(|byte| !byte.is_ascii()).for_each(|byte| *byte = b'?');
+    let key =
+        payload.get_mut(key_at..).filter(|key| key.contains(&0) || str::from_utf8(key).is_err())?;
+    key.iter_mut().filter(|byte| !byte.is_ascii_graphic()).for_each(|byte| *byte = b'?');
     Some(())
 }

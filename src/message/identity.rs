@@ -129,7 +129,10 @@ mod tests {
 
     #[test]
     fn stored_names_never_change() {
-        assert_eq!(RunName::new("a", "b").key().to_string(), "237238bc-1341-a057-099f-91fc90c2271e");
+        assert_eq!(
+            RunName::new("a", "b").key().to_string(),
+            "237238bc-1341-a057-099f-91fc90c2271e"
+        );
         assert_eq!(
             Key::new(Kind::Record, Space::Seq, b"258").as_bytes(),
             b"rsn\0\0\0\0\0\0\x01\x02"

@@ -197,10 +197,6 @@ pub(super) fn id(name: &str, value: &str) -> Result<String, Refusal> {
     } else {
         return Err(Refusal::invalid(format!("{name} must be a string or an integer")).with(value));
     };
-    checked_id(name, id)
-}
-
-pub(super) fn checked_id(name: &str, id: String) -> Result<String, Refusal> {
     if id.len() > MAX_ID {
         let cause = format!("{name} is longer than {MAX_ID} bytes");
         Err(Refusal::invalid(cause).with(format_args!("it has {}", id.len())))

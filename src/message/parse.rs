@@ -248,7 +248,7 @@ fn command_request(
                 "command_id is longer than the 255 bytes of a message_id",
             ));
         }
-        (None, Some(id)) => Some(json::checked_id("message_id", id.to_owned())?),
+        (None, id) => id.map(String::from),
         (id, _) => id,
     };
     content(&object, &[], Vec::new())?;

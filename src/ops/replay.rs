@@ -76,8 +76,12 @@ impl Ops {
             bail!(BadRequest("an edit applies to one letter at a time".to_owned()));
         } else if edit.body.as_ref().is_some_and(|body| body.len() > MAX_BODY) {
             bail!(BadRequest(format!("the edited body is larger than {} MiB", MAX_BODY >> 20)));
-        } else if edit.routing_key.as_ref().is_some_and(|key| key.len() > usize::from(u8::MAX)) {
-            bail!(BadRequest("a routing key has at most 255 bytes".to_owned()));
+        } else if edit
+            .routing_key
+            .as_ref()
+            .is_some_and(|key| key.len() > usize::from(u8::MAX) || key.contains('\0'))
+        {
+            bail!(BadRequest("a routing key has at most 255 bytes, and no NUL".to_owned()));
         }
         self.gate.check_policies(false).await;
         let mut fates: Vec<_> = selection.absent.iter().copied().map(Fate::gone).collect();

@@ -74,7 +74,7 @@ impl Gate {
             ledger: Ledger::new(&config, connections)?,
             cache: Cache::new(config.clone()),
             management: Management::new(&config)?,
-            health: Health::default(),
+            health: Health::starting(),
             bulk: Outlet::new(broker.clone(), "publish flows"),
             express: Outlet::new(broker.clone(), "publish commands"),
             wake_timers: Notify::new(),

@@ -7,7 +7,6 @@ use crate::fault::Fault;
 use crate::telemetry;
 
 /// Each task's present trouble. A trouble is logged when it begins or changes, not on every retry.
-#[derive(Default)]
 pub struct Health(Mutex<BTreeMap<&'static str, Trouble>>);
 
 #[derive(PartialEq)]
@@ -16,7 +15,16 @@ struct Trouble {
     is_fault: bool,
 }
 
+/// The trouble that a worker is born with.
+pub const STARTUP: &str = "startup";
+
 impl Health {
+    pub fn starting() -> Self {
+        let health = Self(Mutex::default());
+        health.hold(STARTUP, "starting");
+        health
+    }
+
     fn troubles(&self) -> MutexGuard<'_, BTreeMap<&'static str, Trouble>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -23,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 pub use gate::{Gate, Handoff, STEP_TIMEOUT};
 pub use turn::Turn;
 
+use self::health::STARTUP;
 use self::intake::Intake;
 use self::release::Releaser;
 use crate::broker::Hold;
@@ -36,7 +37,6 @@ const DRAIN_DEADLINE: Duration = Duration::from_secs(20);
 /// Two flow batches, three other intakes, three releasers and three chores, with one to spare.
 /// No task ever waits for another's connection. They open only as needed.
 pub const CONNECTIONS: u32 = 12;
-const STARTUP: &str = "startup";
 
 /// Work that goes on until it is stopped, and starts over after a fault.
 trait Task: Send + Sync + 'static {
@@ -96,7 +96,6 @@ pub async fn run(gate: Arc<Gate>, stop: CancellationToken) -> anyhow::Result<()>
 
 /// Waits for PostgreSQL, and readies the schema.
 async fn start(gate: &Gate) -> anyhow::Result<()> {
-    gate.health.hold(STARTUP, "starting");
     let prepare = async || {
         let mut state = Server::Postgres.within(STEP_TIMEOUT, gate.ledger.schema_state()).await?;
         if state == SchemaState::Older && gate.config.migrate {
