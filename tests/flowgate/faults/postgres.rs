@@ -1,0 +1,92 @@
+//! PostgreSQL killed, locked, or silent at the worst moment.
+
+use sqlx::Executor;
+
+use super::{two_workers, work_goes_on};
+use crate::rig::checker::Load;
+use crate::rig::proxy::{Proxy, Trap};
+use crate::rig::*;
+
+async fn survives_an_outage(millis: u64) {
+    let servers = Servers::with(&["postgres"]).await;
+    let gate = two_workers(&[("DATABASE_URL", &servers.url("DATABASE"))]).await;
+    let outage = async {
+        servers.signal("postgres", "KILL").await;
+        let (leaving, starting) = (gate.workers.lock().unwrap().pop().unwrap(), gate.spawn(&[]));
+        gate.worker().unready("PostgreSQL").await;
+        tokio::join!(leaving.terminate(), pause(millis), starting.unready(""));
+        servers.start(&["postgres"]).await;
+        tokio::join!(starting.ready(), async { gate.worker().ready().await });
+        gate.workers.lock().unwrap().push(starting);
+    };
+    gate.assert_exact(&gate.under_load(Load { per_second: 1500, ..Load::default() }, outage).await)
+        .await;
+}
+
+#[tokio::test]
+async fn workers_outlive_a_crash() {
+    survives_an_outage(500).await;
+}
+
+#[tokio::test]
+#[ignore = "long: make chaos"]
+async fn workers_outlive_thirty_seconds_without_it() {
+    survives_an_outage(30_000).await;
+}
+
+#[tokio::test]
+async fn a_lost_reply_to_begin_or_commit_repeats_nothing() {
+    let gate = Rig::idle(&[]).await;
+    let database = Proxy::to(&gate.env["DATABASE_URL"]).await;
+    let worker = gate.spawn(&[("DATABASE_URL", &database.url)]);
+    gate.workers.lock().unwrap().push(worker.clone());
+    let faults = async {
+        // Only a batch's transaction sends the flow's own words.
+        let commits: [&[&[u8]]; 2] = [&[b"same_slot", b"COMMIT\0"], &[b"restart", b"COMMIT\0"]];
+        for after in commits {
+            database.arm(Trap { after, arrives: true });
+            database.sprung().await;
+            pause(100).await;
+            database.cut();
+            work_goes_on(&gate).await;
+        }
+        // This one is left hanging, so the worker has to cancel it.
+        database.arm(Trap { after: &[b"BEGIN"], arrives: true });
+        database.sprung().await;
+        worker.logged("working again").await;
+        work_goes_on(&gate).await;
+    };
+    gate.assert_exact(&gate.under_load(Load::default(), faults).await).await;
+}
+
+#[tokio::test]
+async fn a_deadlock_is_retried() {
+    let gate = two_workers(&[]).await;
+    let deadlock = async {
+        let mut rival = gate.database().await;
+        // A batch holds its slots when it comes to the audit table. The worker looks for the cycle first.
+        rival.execute("SET deadlock_timeout = '1min'; BEGIN; LOCK audit").await.unwrap();
+        pause(200).await;
+        rival.execute("LOCK slots; COMMIT").await.unwrap();
+        until("the deadlock", async || {
+            gate.workers.lock().unwrap().iter().any(|worker| worker.log().contains("deadlock"))
+        })
+        .await;
+    };
+    gate.assert_exact(&gate.under_load(Load::default(), deadlock).await).await;
+}
+
+#[tokio::test]
+#[ignore = "long: make chaos"]
+async fn a_lock_timeout_is_retried() {
+    let gate = two_workers(&[]).await;
+    let lock = async {
+        let mut rival = gate.database().await;
+        rival.execute("BEGIN; LOCK audit").await.unwrap();
+        gate.worker().unready("lock timeout").await;
+        let leaving = gate.workers.lock().unwrap().pop().unwrap();
+        leaving.terminate().await;
+    };
+    gate.assert_exact(&gate.under_load(Load { per_second: 1500, ..Load::default() }, lock).await)
+        .await;
+}

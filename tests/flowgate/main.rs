@@ -1,0 +1,21 @@
+//! The real binary against real RabbitMQ, Redis and PostgreSQL. Each test has a namespace of its
+//! own, and a test that breaks a server starts one of its own.
+
+mod cleanup;
+mod cli;
+mod commands;
+mod completion;
+mod dashboard;
+mod docs;
+mod expiry;
+mod faults;
+mod letters;
+mod limits;
+mod managed;
+mod messages;
+mod model;
+mod records;
+mod rig;
+mod shipped;
+mod sweeps;
+mod telemetry;
