@@ -27,6 +27,12 @@ CREATE TABLE clock (
 );
 INSERT INTO clock DEFAULT VALUES;
 
+-- A worker still holds a message that it received at `since`, so no later tick may pass.
+CREATE TABLE lags (
+    since timestamptz NOT NULL,
+    until timestamptz NOT NULL
+);
+
 -- Which worker does the scheduled expiry, and when the next is due.
 CREATE TABLE expiry (
     only_row   boolean PRIMARY KEY DEFAULT true CHECK (only_row),
@@ -62,7 +68,7 @@ CREATE TABLE runs (
 ) WITH (fillfactor = 70);
 CREATE INDEX ON runs (started_at);
 CREATE INDEX ON runs (flow_id, started_at);
-CREATE INDEX ON runs (parent) WHERE parent IS NOT NULL;
+CREATE INDEX ON runs (parent, closed_at) WHERE parent IS NOT NULL;
 CREATE INDEX ON runs (cleanup, purged_at) WHERE cleanup IS NOT NULL;
 CREATE INDEX runs_open ON runs (stalled_at) WHERE completed_at IS NULL AND closed_at IS NULL;
 CREATE INDEX runs_unclosed ON runs (flow_id) WHERE closed_at IS NULL;
@@ -147,6 +153,7 @@ CREATE TABLE dead_letters (
     body        bytea NOT NULL
 );
 CREATE INDEX ON dead_letters (fingerprint);
+CREATE UNIQUE INDEX dead_letters_unroutable ON dead_letters (fingerprint) WHERE reason = 'unroutable';
 CREATE INDEX ON dead_letters (flow_id, run_id);
 
 -- A request to clean a run or a flow and, once it is done, its figures.
@@ -171,7 +178,7 @@ CREATE TABLE cleanups (
     duration_ms      bigint NOT NULL DEFAULT 0,
     errors           text[] NOT NULL DEFAULT '{}'
 );
-CREATE UNIQUE INDEX cleanups_pending ON cleanups (flow_id, coalesce(run_id, '')) WHERE finished_at IS NULL;
+CREATE UNIQUE INDEX cleanups_pending ON cleanups (run) WHERE finished_at IS NULL;
 CREATE INDEX ON cleanups (flow_id, requested_at) WHERE run_id IS NULL;
 CREATE INDEX ON cleanups (finished_at);
 

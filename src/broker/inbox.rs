@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
 
 use futures_util::StreamExt;
 use lapin::options::{BasicAckOptions, BasicConsumeOptions, BasicNackOptions, BasicQosOptions};
@@ -54,6 +55,7 @@ pub struct Delivery {
     /// Where it was published.
     pub exchange: String,
     pub redelivered: bool,
+    pub received: Instant,
     pub envelope: Envelope,
 }
 
@@ -115,6 +117,7 @@ async fn pump(
             tag: delivery.delivery_tag,
             exchange: delivery.exchange.into(),
             redelivered: delivery.redelivered,
+            received: Instant::now(),
             envelope: Envelope {
                 routing_key: delivery.routing_key.into(),
                 body: delivery.data,

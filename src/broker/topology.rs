@@ -75,7 +75,8 @@ impl Link {
         let dead = Queue::Dead.as_str();
         for queue in Queue::ALL {
             let mut arguments = FieldTable::default();
-            if queue == Queue::Commands {
+            // Dead letters keep their order too, so that a replay sends an event after its records.
+            if matches!(queue, Queue::Commands | Queue::Dead) {
                 arguments.insert("x-single-active-consumer".into(), true.into());
             }
             self.quorum_queue(queue.as_str(), arguments).await?;

@@ -35,12 +35,27 @@ pub struct Swept {
 }
 
 /// Sweeps each configured connection once for all targets. One that fails does not stop the rest.
-pub async fn sweep(config: &Config, targets: &[Target], dry_run: bool) -> HashMap<i64, Swept> {
+/// A key that could also belong to one of the `spared` flows stays.
+pub async fn sweep(
+    config: &Config,
+    targets: &[Target],
+    spared: &[String],
+    dry_run: bool,
+) -> HashMap<i64, Swept> {
     let mut figures: HashMap<_, _> =
         targets.iter().map(|target| (target.cleanup, Swept::default())).collect();
     for settings in &config.cleanup.connections {
+        let keys_of = |flow_id| {
+            config
+                .cleanup
+                .patterns
+                .iter()
+                .map(move |pattern| Glob::new(&settings.prefix, pattern, flow_id, None))
+        };
+        let spared = spared.iter().map(String::as_str).flat_map(keys_of).collect();
         let mut sweep = Sweep {
             searches: searches(config, settings, targets),
+            spared,
             dry_run,
             counted: HashSet::new(),
         };
@@ -92,6 +107,7 @@ fn searches(config: &Config, settings: &SweepConnection, targets: &[Target]) -> 
 
 struct Sweep {
     searches: Vec<Search>,
+    spared: Vec<Glob>,
     dry_run: bool,
     /// On a dry run a key stays, so `SCAN` or a second pattern may come upon it again.
     counted: HashSet<Vec<u8>>,
@@ -133,6 +149,7 @@ impl Sweep {
         connection: &mut Connection,
         mut keys: Vec<(usize, Vec<u8>)>,
     ) -> Result<()> {
+        keys.retain(|(_, key)| !self.spared.iter().any(|glob| glob.matches(key)));
         keys.retain(|(_, key)| !self.dry_run || self.counted.insert(key.clone()));
         keys.sort_unstable();
         let (owners, groups): (Vec<usize>, Vec<Vec<_>>) = keys

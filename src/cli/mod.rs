@@ -18,7 +18,7 @@ use anyhow::Result;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use self::output::{Output, printable};
-use crate::config::Sources;
+use crate::config::{Sources, Unset};
 use crate::ops::{AuditFilter, BadRequest, NotFound, Ops};
 use crate::rules::Span;
 
@@ -153,7 +153,7 @@ pub fn main() -> ExitCode {
         let _ = writeln!(io::stderr(), "flowgate: {}", printable(&format!("{error:#}")));
         match () {
             () if error.is::<NotFound>() => Exit::NotFound,
-            () if error.is::<BadRequest>() => Exit::Usage,
+            () if error.is::<BadRequest>() || error.is::<Unset>() => Exit::Usage,
             () => Exit::Failed,
         }
     });

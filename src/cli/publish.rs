@@ -56,6 +56,16 @@ impl Publish {
             As::Pages => Kind::Page,
             As::Commands => Kind::Request,
         };
+        if self
+            .routing_key
+            .as_ref()
+            .is_some_and(|key| Kind::of(key) != Some(kind) || key.len() > 255)
+        {
+            bail!(BadRequest(format!(
+                "--routing-key must be {0} or {0}.MORE, in 255 bytes",
+                kind.routing_key()
+            )));
+        }
         let run = self.run_name()?;
         let numbering = Numbering::new(kind, run.clone());
         let (input, total) = self.open(&numbering)?;

@@ -8,7 +8,7 @@ use clap::{Args, Subcommand};
 use super::output::{Output, Row, confirm, note, optional, spinner, time};
 use super::{Exit, Limit};
 use crate::message::RunName;
-use crate::ops::{Ops, RunFilter, RunView};
+use crate::ops::{NotFound, Ops, RunFilter, RunView};
 use crate::rules::Span;
 
 #[derive(Subcommand)]
@@ -84,7 +84,10 @@ async fn wait(ops: &Ops, out: Output, name: &RunName, timeout: Option<Span>) -> 
         Ok(run) => run?,
         Err(_) => {
             note("Time ran out.");
-            ops.run(name).await?
+            match ops.run(name).await {
+                Err(error) if error.is::<NotFound>() => return Ok(Exit::Partly),
+                run => run?,
+            }
         }
     };
     show(out, &run).map(|done| if run.completed_at.is_some() { done } else { Exit::Partly })

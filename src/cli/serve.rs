@@ -11,19 +11,14 @@ use super::Exit;
 use super::output::Output;
 use crate::config::Config;
 use crate::ledger::{Ledger, SchemaState};
-use crate::ops::{BadRequest, Ops};
+use crate::ops::Ops;
 use crate::telemetry::{self, Traces};
 use crate::web;
 use crate::worker::{self, Gate};
 
 pub async fn run(config: Config) -> Result<Exit> {
-    for (urls, variable) in [
-        (&config.amqp_url, "FLOWGATE_AMQP_URL"),
-        (&config.redis_url, "FLOWGATE_REDIS_URL"),
-        (&config.database_url, "FLOWGATE_DATABASE_URL"),
-    ] {
-        urls.required(variable).map_err(|error| BadRequest(error.to_string()))?;
-    }
+    config.amqp_url.required("FLOWGATE_AMQP_URL")?;
+    config.redis_url.required("FLOWGATE_REDIS_URL")?;
     let stop = stop_signal()?;
     telemetry::init_logs(&config.log);
     let gate = Arc::new(Gate::new(config.clone(), worker::CONNECTIONS)?);

@@ -6,6 +6,7 @@ use anyhow::{Context, anyhow, ensure};
 use figment::Figment;
 use figment::providers::{Format, Serialized, Toml};
 use figment::value::Value;
+use tracing_subscriber::filter::{EnvFilter, LevelFilter};
 
 use super::urls::read_secret;
 use super::{Config, Delivery};
@@ -22,11 +23,16 @@ impl Sources {
     /// `FLOWGATE_CONFIG` and the other `FLOWGATE_*` variables.
     pub fn from_env() -> Self {
         let known = serde_json::to_value(Config::default()).unwrap_or_default();
+        // Kubernetes sets FLOWGATE_PORT and the like for a Service of that name, so strangers are
+        // passed over. One that starts like a table is a slip, and is kept so that it is refused.
+        let is_ours = |key: &str| {
+            let table = key.split(['.', '_']).next().and_then(|name| known.get(name));
+            known.get(key).is_some() || table.is_some_and(serde_json::Value::is_object)
+        };
         let variables = std::env::vars_os().filter_map(|(name, value)| {
-            let key = name.to_str()?.strip_prefix("FLOWGATE_")?.to_lowercase().replace("__", ".");
-            // Kubernetes sets FLOWGATE_PORT and the like for a Service of that name.
-            known.get(key.split('.').next()?)?;
-            Some((key, value.to_string_lossy().into_owned())).filter(|(_, value)| !value.is_empty())
+            let key = dotted(name.to_str()?.strip_prefix("FLOWGATE_")?);
+            (is_ours(&key) && !value.is_empty())
+                .then(|| (key, value.to_string_lossy().into_owned()))
         });
         let file = std::env::var_os("FLOWGATE_CONFIG").filter(|path| !path.is_empty());
         Self { file: file.map(PathBuf::from), values: variables.collect() }
@@ -50,7 +56,11 @@ impl Sources {
         for (key, text) in &self.values {
             // Only tables hold lists and maps. A token may well start with a bracket.
             let value = match text.starts_with(['[', '{']) && key.contains('.') {
-                true => text.parse().unwrap_or_else(|never| match never {}),
+                true => Figment::from(Toml::string(&format!("value = {text}")))
+                    .find_value("value")
+                    .map_err(|_| {
+                        anyhow!("bad setting {key}: it is not an inline TOML list or table")
+                    })?,
                 false => Value::from(text.as_str()),
             };
             layers = layers.merge(Serialized::default(key, value));
@@ -61,6 +71,14 @@ impl Sources {
     }
 }
 
+/// A variable's name as a key. A part in mixed case is a flow or a command type, and keeps it.
+fn dotted(name: &str) -> String {
+    let part = |part: &str| {
+        if part.contains(char::is_lowercase) { part.to_owned() } else { part.to_lowercase() }
+    };
+    Vec::from_iter(name.split("__").map(part)).join(".")
+}
+
 fn describe(error: figment::Error) -> anyhow::Error {
     // A TOML syntax error quotes its line, which may hold a password.
     let text = error.kind.to_string();
@@ -68,6 +86,7 @@ fn describe(error: figment::Error) -> anyhow::Error {
     match error.path.join(".") {
         key if key.is_empty() => anyhow!("bad settings file: {}", lines.join(": ")),
         key if key == "token" => anyhow!("bad setting token: it must be a string"),
+        key if text.contains("://") => anyhow!("bad setting {key}: it has the wrong type"),
         key => anyhow!("bad setting {key}: {}", lines.join(": ")),
     }
 }
@@ -108,7 +127,13 @@ impl Config {
             .transpose()
             .context("ca_file")?
             .map(|pem| pem.0);
-        tracing_subscriber::EnvFilter::try_new(&self.log).context("bad setting log")?;
+        EnvFilter::try_new(&self.log).context("bad setting log")?;
+        // A filter would read any other word as the one module to log, and log nothing.
+        let is_level = self.log.parse::<LevelFilter>().is_ok();
+        ensure!(
+            is_level || self.log.contains('='),
+            "bad setting log: use error, warn, info, debug or MODULE=LEVEL"
+        );
         for (key, span) in [
             ("redis_ttl", self.redis_ttl),
             ("flows.stall_after", self.flows.stall_after),

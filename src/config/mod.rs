@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use load::Sources;
 pub use sweep::{KeyPattern, Piece, SweepConnection};
-pub use urls::{Secret, Urls};
+pub use urls::{Secret, Unset, Urls};
 
 use crate::rules::{CommandSettings, FlowSettings, Span};
 
@@ -79,7 +79,8 @@ impl Config {
     /// The settings that decide outcomes and retention. Workers store them, so that an operator's
     /// terminal judges a replay as they would. They hold no secret.
     pub(crate) fn rules(&self) -> serde_json::Value {
-        serde_json::json!({ "flows": self.flows, "commands": self.commands, "audit": self.audit })
+        let cleanup = serde_json::json!({ "verdict_retention": self.cleanup.verdict_retention, "patterns": self.cleanup.patterns });
+        serde_json::json!({ "flows": self.flows, "commands": self.commands, "audit": self.audit, "cleanup": cleanup })
     }
 }
 

@@ -19,6 +19,11 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// A URL that is needed has not been given.
+#[derive(Debug, thiserror::Error)]
+#[error("{0} is not set")]
+pub struct Unset(&'static str);
+
 /// No URL, one, or several with commas between them. It prints without passwords.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -30,8 +35,8 @@ impl Urls {
     }
 
     /// The first URL, or an error that names the variable to set.
-    pub fn required(&self, variable: &str) -> anyhow::Result<&Url> {
-        self.0.first().ok_or_else(|| anyhow!("{variable} is not set"))
+    pub fn required(&self, variable: &'static str) -> Result<&Url, Unset> {
+        self.0.first().ok_or(Unset(variable))
     }
 
     /// The user and password of the first URL, unescaped.

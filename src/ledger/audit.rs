@@ -140,12 +140,30 @@ impl Tx {
         if messages.is_empty() {
             return Ok(HashSet::new());
         }
-        let select = "SELECT item FROM unnest($1::text[], $2::uuid[]) AS asked (subject, item) WHERE EXISTS (
-                SELECT FROM audit WHERE subject = asked.subject AND item = asked.item AND outcome <> 'dead_letter')";
+        let select = "SELECT item FROM unnest($1::text[], $2::uuid[], $3::uuid[]) AS asked (subject, item, run), LATERAL (
+                SELECT min(id) AS first, max(id) AS last FROM audit WHERE run = asked.run
+            ) AS span WHERE EXISTS (
+                SELECT FROM audit WHERE subject = asked.subject AND id BETWEEN first AND last
+                    AND item = asked.item AND outcome <> 'dead_letter' OFFSET 0)";
         let select = query_scalar::<_, Uuid>(select)
             .bind(column(messages, |message| message.item.subject.as_str()))
-            .bind(column(messages, |message| message.public_id()));
+            .bind(column(messages, |message| message.public_id()))
+            .bind(column(messages, |message| message.run));
         Ok(select.fetch(self.sql()).try_collect().await?)
+    }
+
+    /// Those of the command ids that the window has held back, each with the command that it repeated.
+    pub async fn skipped_before(&mut self, ids: &[&str]) -> Result<HashMap<String, String>> {
+        if ids.is_empty() {
+            return Ok(HashMap::new());
+        }
+        let select =
+            "SELECT subject, detail FROM audit WHERE subject = ANY($1) AND reason = 'window'";
+        Ok(query_as::<_, (String, String)>(select)
+            .bind(ids)
+            .fetch(self.sql())
+            .try_collect()
+            .await?)
     }
 
     /// Newest first, with the original of each duplicate.

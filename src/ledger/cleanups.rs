@@ -8,7 +8,7 @@ use serde::Serialize;
 use sqlx::{FromRow, query, query_as, query_scalar};
 use uuid::Uuid;
 
-use super::{Tx, column};
+use super::{SETTLE, Tx, column};
 use crate::fault::Result;
 use crate::message::{Finished, RunName};
 use crate::rules::Span;
@@ -65,46 +65,60 @@ macro_rules! cleanup_columns {
 }
 
 /// Started requests, called `c`, all of whose runs are closed and purged. `$1` is `only`.
+/// `OFFSET 0` makes the view a look-up for each request, and not a join with all of it.
 macro_rules! purged_requests {
     () => {
         " FROM cleanups c WHERE finished_at IS NULL AND started_at IS NOT NULL AND ($1::bigint[] IS NULL OR id = ANY($1))
-            AND NOT EXISTS (SELECT FROM awaited WHERE request = c.id)
+            AND NOT EXISTS (SELECT FROM awaited WHERE request = c.id OFFSET 0)
             AND NOT EXISTS (SELECT FROM runs WHERE cleanup = c.id AND purged_at IS NULL) "
     };
 }
 pub(super) use purged_requests;
 
 impl Tx {
-    /// Stores a request, or joins it to the pending one for the same run or flow.
-    /// Returns its id, or `None` if it changes nothing.
+    /// Stores a request, or joins it to a pending one. Returns its id, or `None` if it changes nothing.
     pub async fn request_cleanup(
         &mut self,
         request: &Finished,
         trigger: Trigger,
     ) -> Result<Option<i64>> {
-        // A whole flow may be finished again and again, so only a redelivery can be a repeat: if
-        // the last request was moments ago, or the flow has had no new run since.
-        let upsert = "INSERT INTO cleanups (trigger, flow_id, run_id, run, abort, forget_after)
-            SELECT $1, $2, $3, $4, $5, CASE WHEN $4::uuid IS NULL THEN ''::bytea END
-            WHERE $1 = 'operator' OR NOT EXISTS (SELECT FROM runs WHERE key = $4 AND closed_at IS NOT NULL)
-                AND NOT ($6 AND $4 IS NULL AND EXISTS (
-                    SELECT FROM cleanups c WHERE flow_id = $2 AND run_id IS NULL AND abort >= $5
-                        AND (requested_at > now() - interval '1 minute'
-                            OR NOT EXISTS (SELECT FROM runs WHERE flow_id = $2 AND started_at > c.started_at))))
-            ON CONFLICT (flow_id, coalesce(run_id, '')) WHERE finished_at IS NULL DO UPDATE
-            SET abort = cleanups.abort OR excluded.abort, requested_at = now(), started_at = NULL,
-                forget_after = excluded.forget_after
+        let Finished { flow_id, run_id, abort } = request;
+        let of_run = "INSERT INTO cleanups (trigger, flow_id, abort, run_id, run) SELECT $1, $2, $3, $4, $5
+            WHERE $1 = 'operator' OR NOT EXISTS (SELECT FROM runs WHERE key = $5 AND closed_at IS NOT NULL)
+            ON CONFLICT (run) WHERE finished_at IS NULL DO UPDATE SET abort = cleanups.abort OR excluded.abort
             RETURNING id";
-        let upsert = query_scalar(upsert)
+        // A flow may be finished again and again, each time for the runs so far. A redelivery is
+        // taken for a repeat if the last request was moments ago, or no run has begun since. An
+        // abort takes over a pending request, and a twin joins one that was only just made.
+        let of_flow = "WITH repeated AS (
+                SELECT FROM cleanups c WHERE $4 AND flow_id = $2 AND run_id IS NULL AND abort >= $3
+                    AND (requested_at > now() - interval '1 minute'
+                        OR NOT EXISTS (SELECT FROM runs WHERE flow_id = $2 AND started_at > c.started_at))
+            ), joined AS (
+                UPDATE cleanups SET abort = $3, started_at = NULL, forget_after = ''
+                WHERE finished_at IS NULL AND NOT EXISTS (TABLE repeated) AND id = (
+                    SELECT max(id) FROM cleanups WHERE flow_id = $2 AND run_id IS NULL AND finished_at IS NULL
+                        AND ($3 OR NOT abort AND started_at IS NULL AND requested_at > now() - make_interval(secs => $5))
+                ) RETURNING id
+            ), added AS (
+                INSERT INTO cleanups (trigger, flow_id, abort, forget_after) SELECT $1, $2, $3, ''
+                WHERE NOT EXISTS (TABLE repeated) AND NOT EXISTS (TABLE joined) RETURNING id
+            ) TABLE joined UNION ALL TABLE added";
+        let store = query_scalar(if run_id.is_some() { of_run } else { of_flow })
             .bind(if trigger == Trigger::Operator { "operator" } else { "finished" })
-            .bind(&request.flow_id)
-            .bind(&request.run_id)
-            .bind(
-                request.run_id.as_ref().map(|run_id| RunName::new(&request.flow_id, run_id).key()),
-            )
-            .bind(request.abort)
-            .bind(trigger == Trigger::Finished { redelivered: true });
-        Ok(upsert.fetch_optional(self.sql()).await?)
+            .bind(flow_id)
+            .bind(abort);
+        let store = match run_id {
+            Some(run_id) => store.bind(run_id).bind(RunName::new(flow_id, run_id).key()),
+            None => {
+                let lock = "SELECT pg_advisory_xact_lock(hashtextextended(current_schema() || ' finish', 0))";
+                query(lock).execute(self.sql()).await?;
+                store
+                    .bind(trigger == Trigger::Finished { redelivered: true })
+                    .bind(SETTLE.as_secs_f64())
+            }
+        };
+        Ok(store.fetch_optional(self.sql()).await?)
     }
 
     /// Starts the requests that abort or whose backlog has passed. A run that sent nothing gets its row.
@@ -122,18 +136,20 @@ impl Tx {
     }
 
     /// Runs that a request may now close: the key, the request, and whether it aborts.
-    /// With `among`, checks again for runs that are now locked.
+    /// Subflows come before their parents. With `among`, checks again for runs that are now locked.
     pub async fn closable_runs(
         &mut self,
         only: Option<&[i64]>,
         grace: Span,
         among: Option<&[Uuid]>,
     ) -> Result<Vec<(Uuid, i64, bool)>> {
-        let select = "SELECT key, request, abort FROM awaited, clock
-            WHERE closed_at IS NULL AND ($1::bigint[] IS NULL OR request = ANY($1)) AND ($3::uuid[] IS NULL OR key = ANY($3))
-                AND (abort OR completed_at <= passed
-                    OR completed_at IS NULL AND expected IS NULL AND active_at <= passed - make_interval(secs => $2))
-            ORDER BY (tally->>'height')::int NULLS FIRST LIMIT 500";
+        let select = "SELECT key, request, abort FROM (
+                SELECT * FROM awaited, clock
+                WHERE closed_at IS NULL AND ($1::bigint[] IS NULL OR request = ANY($1)) AND ($3::uuid[] IS NULL OR key = ANY($3))
+                    AND (abort OR completed_at <= passed
+                        OR completed_at IS NULL AND expected IS NULL AND active_at <= passed - make_interval(secs => $2))
+                LIMIT 5000
+            ) AS due ORDER BY (tally->>'height')::int NULLS FIRST LIMIT 500";
         Ok(query_as(select)
             .bind(only)
             .bind(grace.as_seconds())

@@ -12,7 +12,7 @@ use super::Tx;
 use crate::fault::Result;
 
 /// When one worker admits a tick, others may still hold messages from before it. They get this
-/// long to commit them.
+/// long to commit them, or to report that they lag.
 pub const SETTLE: Duration = Duration::from_millis(500);
 
 /// The clock, and whether any cleanup is waiting on it.
@@ -28,9 +28,13 @@ pub struct Clock {
 impl Tx {
     /// Lets a tick that has settled pass, and reads the clock.
     pub async fn advance_clock(&mut self) -> Result<Clock> {
-        let advance = "WITH advanced AS (
+        let advance = "WITH lapsed AS (
+                DELETE FROM lags WHERE ctid = ANY(ARRAY(SELECT ctid FROM lags WHERE until < now() FOR UPDATE SKIP LOCKED))
+            ), advanced AS (
                 UPDATE clock SET passed = arrived
-                WHERE arrived > passed AND arrived_at <= now() - make_interval(secs => $1) RETURNING passed
+                WHERE arrived > passed AND arrived_at <= now() - make_interval(secs => $1)
+                    AND NOT EXISTS (SELECT FROM lags WHERE since < arrived_at AND until >= now())
+                RETURNING passed
             ) SELECT coalesce((TABLE advanced), passed) AS passed,
                 EXISTS (SELECT FROM cleanups WHERE finished_at IS NULL) AS pending,
                 EXISTS (SELECT FROM cleanups WHERE finished_at IS NULL AND started_at IS NULL)
@@ -38,6 +42,17 @@ impl Tx {
                         AND (completed_at IS NOT NULL OR expected IS NULL)) AS urgent
             FROM clock";
         Ok(query_as(advance).bind(SETTLE.as_secs_f64()).fetch_one(self.sql()).await?)
+    }
+
+    /// Says that a message which came this long ago is not yet admitted. It lapses unless repeated.
+    pub async fn report_lag(&mut self, age: Duration) -> Result<()> {
+        let report = "INSERT INTO lags VALUES (now() - make_interval(secs => $1), now() + make_interval(secs => $2))";
+        query(report)
+            .bind(age.as_secs_f64())
+            .bind(3.0 * SETTLE.as_secs_f64())
+            .execute(self.sql())
+            .await?;
+        Ok(())
     }
 
     /// Returns a tick to send if one is due. One that is still on its way is replaced after 5 s,

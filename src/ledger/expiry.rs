@@ -105,7 +105,7 @@ impl Tx {
             requests AS (
                 INSERT INTO cleanups (trigger, flow_id, run_id, run, abort, started_at)
                 SELECT 'expired', flow_id, run_id, key, true, now() FROM idle
-                ON CONFLICT (flow_id, coalesce(run_id, '')) WHERE finished_at IS NULL
+                ON CONFLICT (run) WHERE finished_at IS NULL
                 DO UPDATE SET abort = true, started_at = now() RETURNING id, run
             ) UPDATE runs SET closed_at = now(), cleanup = requests.id FROM requests WHERE key = requests.run RETURNING cleanup"
         );

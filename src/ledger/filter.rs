@@ -59,8 +59,8 @@ impl Tx {
         Ok(won.into_iter().collect())
     }
 
-    /// Has rule 2 forget the records whose jobs these reports say have failed.
-    pub async fn note_failures(
+    /// Has rule 2 forget the records that these reports say have failed, until one says `ok`.
+    pub async fn note_reports(
         &mut self,
         reports: &[&FlowMessage],
         settings: &FlowSettings,
@@ -68,12 +68,17 @@ impl Tx {
         if reports.is_empty() {
             return Ok(());
         }
-        let insert = "INSERT INTO failures
-            SELECT item, now() + make_interval(secs => memory) FROM unnest($1::uuid[], $2::float8[]) AS new (item, memory)
+        let note = "WITH reports AS (
+                SELECT item, max(memory) AS memory, bool_and(failed) AS failed
+                FROM unnest($1::uuid[], $2::float8[], $3::bool[]) AS report (item, memory, failed) GROUP BY item
+            ), mended AS (
+                DELETE FROM failures WHERE item IN (SELECT item FROM reports WHERE NOT failed)
+            ) INSERT INTO failures SELECT item, now() + make_interval(secs => memory) FROM reports WHERE failed
             ON CONFLICT DO NOTHING";
-        query(insert)
+        query(note)
             .bind(column(reports, |report| report.item.reports_on))
             .bind(column(reports, |report| settings.memory(&report.name.flow_id).as_seconds()))
+            .bind(column(reports, |report| report.item.failed))
             .execute(self.sql())
             .await?;
         Ok(())

@@ -127,11 +127,13 @@ impl LetterFilter {
 impl Tx {
     /// Stores letters. Each one that may be a repeat is dropped if a stored twin accounts for it,
     /// so a redelivery adds no row, while a message that was really sent twice has two.
+    /// An old `ambiguous` twin is an earlier sending of the same command, and accounts for nothing.
     pub async fn store_letters(&mut self, mut letters: Vec<NewLetter<'_>>) -> Result<()> {
         let repeats: Vec<_> =
             letters.iter().filter(|l| l.is_repeat).map(|l| l.fingerprint).collect();
         if !repeats.is_empty() {
-            let twins = "SELECT fingerprint, count(*) FROM dead_letters WHERE fingerprint = ANY($1) GROUP BY 1";
+            let twins = "SELECT fingerprint, count(*) FROM dead_letters WHERE fingerprint = ANY($1)
+                AND (reason <> 'ambiguous' OR at > now() - interval '10 minutes') GROUP BY 1";
             let twins: Vec<(Uuid, i64)> =
                 query_as(twins).bind(repeats).fetch_all(self.sql()).await?;
             let mut twins: HashMap<_, _> = twins.into_iter().collect();
@@ -147,7 +149,8 @@ impl Tx {
         let insert = "INSERT INTO dead_letters
                 (reason, cause, detail, routing_key, flow_id, run_id, admitted, queue, fingerprint, properties, body)
             SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[],
-                $7::bool[], $8::text[], $9::uuid[], $10::bytea[], $11::bytea[])";
+                $7::bool[], $8::text[], $9::uuid[], $10::bytea[], $11::bytea[])
+            ON CONFLICT DO NOTHING";
         query(insert)
             .bind(column(&letters, |letter| letter.refusal.reason.as_str()))
             .bind(column(&letters, |letter| storable(&letter.refusal.cause)))

@@ -29,16 +29,20 @@ pub struct Doomed {
 
 impl Tx {
     /// Closed runs that still have rows, smallest first so that none waits behind a huge one.
-    /// Closes their subflows too. Empty if another worker is purging.
+    /// Closes a share of their subflows too. Empty if another worker is purging.
     pub async fn runs_to_purge(&mut self, only: Option<&[i64]>) -> Result<Vec<Uuid>> {
-        let select = "SELECT key FROM runs WHERE closed_at IS NOT NULL AND purged_at IS NULL
-                AND ($1::bigint[] IS NULL OR cleanup = ANY($1) OR key IN (SELECT key FROM awaited WHERE request = ANY($1)))
-                AND (SELECT pg_try_advisory_xact_lock(hashtextextended(current_schema() || ' purge', 0)))
-            ORDER BY keys LIMIT 500";
+        let select = "SELECT key FROM (
+                SELECT key, keys FROM runs WHERE closed_at IS NOT NULL AND purged_at IS NULL
+                    AND ($1::bigint[] IS NULL OR cleanup = ANY($1) OR key IN (SELECT key FROM awaited WHERE request = ANY($1)))
+                    AND (SELECT pg_try_advisory_xact_lock(hashtextextended(current_schema() || ' purge', 0)))
+                ORDER BY closed_at LIMIT 5000
+            ) AS oldest ORDER BY keys LIMIT 500";
         let keys: Vec<Uuid> = query_scalar(select).bind(only).fetch_all(self.sql()).await?;
         if !keys.is_empty() {
             let close = "UPDATE runs SET closed_at = now(), cleanup = (SELECT cleanup FROM runs p WHERE p.key = runs.parent)
-                WHERE key IN (SELECT key FROM runs WHERE parent = ANY($1) AND closed_at IS NULL ORDER BY key FOR UPDATE)";
+                WHERE key IN (SELECT key FROM runs WHERE closed_at IS NULL AND key = ANY(ARRAY(
+                    SELECT key FROM runs WHERE parent = ANY($1) AND closed_at IS NULL LIMIT 5000
+                )) ORDER BY key FOR UPDATE)";
             query(close).bind(&keys).execute(self.sql()).await?;
         }
         Ok(keys)
@@ -66,7 +70,8 @@ impl Tx {
         let update = "UPDATE runs SET keys = keys - coalesce(rows, 0), rows_deleted = rows_deleted + coalesce(rows, 0),
                 keys_deleted = keys_deleted + coalesce(redis_keys, 0),
                 purge_error = CASE WHEN rows > 0 THEN coalesce($5, purge_error) ELSE purge_error END,
-                purged_at = CASE WHEN NOT EXISTS (SELECT FROM slots WHERE run = runs.key) THEN now() END
+                purged_at = CASE WHEN NOT EXISTS (SELECT FROM slots WHERE run = runs.key)
+                    AND NOT EXISTS (SELECT FROM runs child WHERE parent = runs.key AND closed_at IS NULL) THEN now() END
             FROM unnest($1::uuid[]) AS chosen (key)
                 LEFT JOIN unnest($2::uuid[], $3::bigint[], $4::bigint[]) AS chunk (key, rows, redis_keys) USING (key)
             WHERE runs.key = chosen.key AND purged_at IS NULL";
@@ -81,31 +86,36 @@ impl Tx {
         Ok(())
     }
 
-    /// Deletes the next chunk of memory for a request that cleans a whole flow. False if there is none.
+    /// Deletes the next chunk of memory for requests that clean a whole flow. False if there is none.
     pub async fn forget_memory(&mut self, only: Option<&[i64]>, limit: i64) -> Result<bool> {
         let select = concat!(
             "SELECT id, flow_id, forget_after",
             purged_requests!(),
-            "AND forget_after IS NOT NULL LIMIT 1 FOR UPDATE SKIP LOCKED"
+            "AND forget_after IS NOT NULL LIMIT 200 FOR UPDATE SKIP LOCKED"
         );
-        let found: Option<(i64, String, Vec<u8>)> =
-            query_as(select).bind(only).fetch_optional(self.sql()).await?;
-        let Some((request, flow_id, after)) = found else { return Ok(false) };
+        let mut requests: Vec<(i64, String, Vec<u8>)> =
+            query_as(select).bind(only).fetch_all(self.sql()).await?;
+        requests.sort_by_cached_key(|(_, flow_id, _)| RunName::flow_key(flow_id));
         let delete = "WITH gone AS (
                 DELETE FROM memory WHERE flow = $2 AND id = ANY(ARRAY(
                     SELECT id FROM memory WHERE flow = $2 AND id > $3 ORDER BY id LIMIT $4 FOR UPDATE
                 )) RETURNING id
             ) UPDATE cleanups SET rows_deleted = rows_deleted + (SELECT count(*) FROM gone),
                 forget_after = (SELECT id FROM gone ORDER BY id OFFSET $4 - 1)
-            WHERE id = $1";
-        query(delete)
-            .bind(request)
-            .bind(RunName::flow_key(&flow_id))
-            .bind(after)
-            .bind(limit)
-            .execute(self.sql())
-            .await?;
-        Ok(true)
+            WHERE id = $1 RETURNING (SELECT count(*) FROM gone)";
+        let mut left = limit;
+        for (request, flow_id, after) in &requests {
+            let delete = query_scalar(delete)
+                .bind(request)
+                .bind(RunName::flow_key(flow_id))
+                .bind(after)
+                .bind(left);
+            left -= delete.fetch_one(self.sql()).await.map(|deleted: i64| deleted)?;
+            if left == 0 {
+                break;
+            }
+        }
+        Ok(!requests.is_empty())
     }
 
     /// For a dry run: the unpurged runs among `roots`, or all of `flow_id`'s, with their subflows.
@@ -134,6 +144,14 @@ impl Tx {
         let select =
             "SELECT slot, item FROM slots WHERE run = $1 AND slot > $2 ORDER BY slot LIMIT $3";
         Ok(query_as(select).bind(run).bind(after).bind(limit).fetch_all(self.sql()).await?)
+    }
+
+    /// Open flows whose id is one of these and then punctuation, as `sync:eu` is to `sync`.
+    pub async fn namesakes(&mut self, flow_ids: &[&String]) -> Result<Vec<String>> {
+        let select = "SELECT DISTINCT flow_id FROM unnest($1::text[]) AS id, LATERAL (
+                SELECT flow_id FROM runs WHERE closed_at IS NULL AND flow_id > id AND flow_id < id || chr(127)
+            ) AS longer WHERE substr(flow_id, length(id) + 1, 1) !~ '[[:alnum:]]' AND flow_id <> ALL($1)";
+        Ok(query_scalar(select).bind(flow_ids).fetch_all(self.sql()).await?)
     }
 
     pub async fn has_unclosed_runs(&mut self, flow_id: &str) -> Result<bool> {

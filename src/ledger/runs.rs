@@ -83,9 +83,12 @@ impl FromRow<'_, PgRow> for Run {
 }
 
 /// Named one by one, so that a column added under a running worker does not break its statements.
+/// A restore or a failover may keep a run's row and lose its later slots. It also restarts the
+/// server or remakes the table, so the token depends on both.
 macro_rules! run_columns {
     () => {
-        " flow_id, run_id, token, parent_flow_id, parent_run_id, expected, tally, keys,
+        " encode(substr(sha256(uuid_send(token) || timestamptz_send(pg_postmaster_start_time()) || oidsend(runs.tableoid)), 1, 16), 'hex')::uuid AS token,
+          flow_id, run_id, parent_flow_id, parent_run_id, expected, tally, keys,
           started_at, active_at, completed_at, forced, stalled_at, closed_at "
     };
 }

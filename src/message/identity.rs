@@ -22,6 +22,7 @@ pub fn digest(parts: &[&[u8]]) -> Uuid {
 
 /// One run of a flow.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct RunName {
     pub flow_id: String,
     #[serde(default = "RunName::default_run")]

@@ -36,8 +36,10 @@ pub struct RunRef {
 /// The fields that every record, page, total and job report may carry.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct InRun {
-    #[serde(flatten)]
-    pub run: RunRef,
+    pub flow_id: Id,
+    /// `default` when absent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<Id>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expected: Option<Expected>,
     /// Makes the run a subflow of another.
@@ -47,8 +49,12 @@ pub struct InRun {
 
 impl InRun {
     pub fn new(flow_id: impl Into<Id>, run_id: impl Into<Id>) -> Self {
-        let run = RunRef { flow_id: flow_id.into(), run_id: Some(run_id.into()) };
-        Self { run, expected: None, parent_run: None }
+        Self {
+            flow_id: flow_id.into(),
+            run_id: Some(run_id.into()),
+            expected: None,
+            parent_run: None,
+        }
     }
 }
 

@@ -20,6 +20,7 @@ pub type Shapes<'a> = dyn Fn(&str) -> Shape<'a> + 'a;
 
 /// A message that is well formed.
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "the large one is the common one")]
 pub enum Message {
     Flow(FlowMessage),
     Finished(Finished),

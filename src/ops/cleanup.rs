@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use uuid::Uuid;
 
-use super::{Cleanup, Expired, Ops, persist};
+use super::runs::no_run;
+use super::{BadRequest, Cleanup, Expired, Ops, persist};
 use crate::cache::{self, Target};
 use crate::ledger::cleanups::Trigger;
 use crate::ledger::expiry::Expiring;
@@ -31,6 +32,13 @@ impl Ops {
         run_id: Option<&str>,
         dry_run: bool,
     ) -> Result<Cleanup> {
+        let is_sweeping = self.check_sweeps()?;
+        if let Some(name) =
+            run_id.map(|run_id| RunName::new(flow_id, run_id)).filter(|_| !is_sweeping)
+        {
+            // Closing a mistyped name would only block a run that takes it later.
+            self.read().await?.find_run(&name).await?.ok_or_else(|| no_run(&name))?;
+        }
         let request =
             Finished { flow_id: flow_id.to_owned(), run_id: run_id.map(String::from), abort: true };
         if dry_run {
@@ -66,6 +74,7 @@ impl Ops {
 
     /// Does the scheduled expiry now, or on a dry run counts what it would delete.
     pub async fn expire(&self, dry_run: bool) -> Result<Expired> {
+        self.check_sweeps()?;
         if dry_run {
             return self.rehearse_expiry().await;
         }
@@ -77,6 +86,16 @@ impl Ops {
                 None => tokio::time::sleep(Duration::from_millis(200)).await,
             }
         }
+    }
+
+    /// Whether cleanups from here sweep. They must if the workers' do, or keys would be left for good.
+    fn check_sweeps(&self) -> Result<bool> {
+        let is_sweeping = !self.config().cleanup.patterns.is_empty();
+        if self.workers_sweep && !is_sweeping {
+            let advice = "the workers sweep application keys: pass their cleanup.connections and cleanup.patterns too";
+            bail!(BadRequest(advice.to_owned()));
+        }
+        Ok(is_sweeping)
     }
 
     async fn doomed(&self, flow_id: &str, run_id: Option<&str>) -> Result<Vec<Doomed>> {
@@ -147,8 +166,10 @@ impl Ops {
             target.is_over = is_over;
             target.run_ids.push(run_id);
         }
+        let spared = self.read().await?.namesakes(&Vec::from_iter(targets.keys())).await?;
         let mut swept =
-            cache::sweep(self.config(), &Vec::from_iter(targets.into_values()), true).await;
+            cache::sweep(self.config(), &Vec::from_iter(targets.into_values()), &spared, true)
+                .await;
         add_swept(&mut cleanup, swept.remove(&0).unwrap_or_default());
         cleanup.errors.dedup();
         Ok(Cleanup { duration_ms: started.elapsed().as_millis() as i64, ..cleanup })

@@ -65,6 +65,8 @@ pub struct Ops {
     gate: Gate,
     /// For looking at queues.
     link: Mutex<Option<Link>>,
+    /// The workers have sweeps, whose connections they do not store.
+    workers_sweep: bool,
 }
 
 impl Ops {
@@ -74,12 +76,19 @@ impl Ops {
     pub async fn connect(sources: &Sources) -> Result<Self> {
         let ledger = Ledger::new(&sources.load()?, 1)?;
         check_schema(ledger.schema_state().await?)?;
-        let rules = ledger.read().await?.stored_rules().await?;
-        Self::new(sources.load_with(rules)?)
+        let mut rules = ledger.read().await?.stored_rules().await?;
+        let patterns =
+            rules.pointer_mut("/cleanup/patterns").and_then(|patterns| patterns.as_array_mut());
+        let workers_sweep = patterns.is_some_and(|patterns| !std::mem::take(patterns).is_empty());
+        Ok(Self { workers_sweep, ..Self::new(sources.load_with(rules)?)? })
     }
 
     pub(crate) fn new(config: Config) -> Result<Self> {
-        Ok(Self { gate: Gate::new(config, CONNECTIONS)?, link: Mutex::new(None) })
+        Ok(Self {
+            gate: Gate::new(config, CONNECTIONS)?,
+            link: Mutex::new(None),
+            workers_sweep: false,
+        })
     }
 
     pub fn config(&self) -> &Config {

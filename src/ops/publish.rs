@@ -3,21 +3,20 @@
 use std::io::BufRead;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use uuid::Uuid;
 
 use super::{persist, reader};
 use crate::broker::{Broker, Names, Outgoing, Outlet};
 use crate::config::Config;
 use crate::message::json::Object;
-use crate::message::{self, Kind, Message, RunName, Shape};
+use crate::message::{self, Kind, MAX_BODY, Message, RunName, Shape};
 
-/// Messages that are confirmed together, by count and by bytes.
+/// The most messages that are confirmed together.
 const CHUNK_MESSAGES: usize = 1000;
-const CHUNK_BYTES: usize = 1 << 20;
 const CHUNKS_IN_FLIGHT: usize = 3;
 
 /// How the objects of a file become messages.
@@ -54,7 +53,7 @@ impl Numbering {
                     false => fields.push(format!("\"{name}\":{}", json!(value))),
                     true if object.id(name)?.as_ref() == Some(value) => {}
                     true => bail!(
-                        "it has a {name} other than {value:?}: remove that, or send the file with --as-is"
+                        "it has its own {name}, which is not {value:?}: remove that, or send the file with --as-is"
                     ),
                 }
             }
@@ -77,8 +76,6 @@ pub struct Publisher {
     outlet: Outlet,
 }
 
-type Chunk = Vec<(Vec<u8>, Option<String>)>;
-
 impl Publisher {
     /// Declares the input queues, so that what is sent before any worker has run is kept.
     pub async fn connect(config: Config) -> Result<Self> {
@@ -95,35 +92,27 @@ impl Publisher {
         routing_key: &str,
         progress: impl Fn(usize),
     ) -> Result<u64> {
-        ensure!(
-            Kind::of(routing_key) == Some(numbering.kind) && routing_key.len() <= 255,
-            "the routing key must be {0}, or start with {0}.",
-            numbering.kind.routing_key()
-        );
         // Commands are judged in order, which a retry beside another chunk could upset.
         let in_flight = if numbering.kind == Kind::Request { 1 } else { CHUNKS_IN_FLIGHT };
-        let (sender, mut chunks) = mpsc::channel::<Chunk>(1);
+        let (sender, mut bodies) = mpsc::channel(CHUNK_MESSAGES);
+        let budget = Arc::new(Semaphore::new(2 * MAX_BODY));
         let reading = tokio::task::spawn_blocking(move || {
-            let (mut chunk, mut bytes) = (Chunk::new(), 0);
+            let runtime = tokio::runtime::Handle::current();
             let read = reader::for_each(input, |object| {
-                bytes += object.len();
-                chunk.push(numbering.body(object)?);
-                // A slow producer on a pipe is not kept waiting for a chunk to fill.
-                if chunk.len() >= CHUNK_MESSAGES || bytes >= CHUNK_BYTES || sender.capacity() > 0 {
-                    bytes = 0;
-                    sender
-                        .blocking_send(std::mem::take(&mut chunk))
-                        .map_err(|_| anyhow!("stopped"))?;
-                }
-                Ok(())
+                let body = numbering.body(object)?;
+                let room =
+                    runtime.block_on(budget.clone().acquire_many_owned(body.0.len() as u32))?;
+                sender.blocking_send((body, room)).map_err(|_| anyhow!("stopped"))
             });
-            // Everything before a bad line goes out, so that the error says exactly what was sent.
-            let _ = sender.blocking_send(chunk);
             read.map(|()| numbering.count)
         });
-        let sends = stream::poll_fn(|cx| chunks.poll_recv(cx))
-            .map(|chunk| async move { self.send(routing_key, &chunk).await.map(|()| chunk.len()) });
-        sends.buffered(in_flight).try_for_each(async |sent| Ok(progress(sent))).await?;
+        // A chunk is whatever has been read, so a slow producer on a pipe is not kept waiting.
+        let chunks = stream::poll_fn(|cx| bodies.poll_recv(cx)).ready_chunks(CHUNK_MESSAGES);
+        let sends = chunks.map(|chunk| async move {
+            let (chunk, _room): (Vec<_>, Vec<_>) = chunk.into_iter().unzip();
+            self.send(routing_key, &chunk).await.map(|()| chunk.len())
+        });
+        sends.buffered(in_flight).map_ok(progress).try_collect::<()>().await?;
         reading.await?.context("stopped at a bad line, having sent those before it")
     }
 

@@ -26,7 +26,9 @@ pub fn for_each(mut input: impl BufRead, mut each: impl FnMut(&str) -> Result<()
     let mut json = serde_json::Deserializer::from_reader(Tracked { input, place: &place });
     let read = match is_array {
         true => json.deserialize_seq(&mut items).and_then(|()| json.end()),
-        false => json.into_iter().try_for_each(|value| items.take(value?)),
+        false => {
+            json.into_iter().try_for_each(|value: Result<Box<RawValue>, _>| items.take(&value?))
+        }
     };
     read.map_err(|error| {
         let line = place.began.get().unwrap_or(place.line.get());
@@ -95,7 +97,7 @@ struct Items<'a> {
 }
 
 impl Items<'_> {
-    fn take<E: de::Error>(&mut self, value: Box<RawValue>) -> Result<(), E> {
+    fn take<E: de::Error>(&mut self, value: &RawValue) -> Result<(), E> {
         if let Err(error) = (self.each)(value.get()) {
             self.failure = Some(error);
             return Err(E::custom("stopped"));
@@ -114,8 +116,8 @@ impl<'de> Visitor<'de> for &mut Items<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<(), A::Error> {
-        while let Some(value) = array.next_element()? {
-            self.take(value)?;
+        while let Some(value) = array.next_element::<Box<RawValue>>()? {
+            self.take(&value)?;
         }
         Ok(())
     }

@@ -165,6 +165,6 @@ impl Ops {
     }
 }
 
-fn no_run(name: &RunName) -> NotFound {
+pub(super) fn no_run(name: &RunName) -> NotFound {
     NotFound(format!("there is no run {name}"))
 }

@@ -45,6 +45,9 @@ pub struct Book<'a> {
     /// From earlier batches only: a twin within this batch is certainly another message.
     fingerprints: HashSet<Uuid>,
     changed: HashSet<String>,
+    /// Ids that were skipped, with what they repeated. That may have ended since, but a
+    /// redelivery must not send a command whose skip has been announced.
+    pub skipped_before: HashMap<String, String>,
 }
 
 impl<'a> Book<'a> {
@@ -57,6 +60,7 @@ impl<'a> Book<'a> {
             alike: HashMap::new(),
             fingerprints: known.iter().filter_map(|command| command.fingerprint).collect(),
             changed: HashSet::new(),
+            skipped_before: HashMap::new(),
         };
         known.into_iter().for_each(|command| book.insert(command));
         book
@@ -89,6 +93,10 @@ impl<'a> Book<'a> {
             Pass::Critical
         } else if let Some(open) = self.open_in_window(signature, &request.command_type) {
             return Outcome::Duplicate(Rule::Window(open.id.clone()));
+        } else if let Some(original) =
+            self.skipped_before.get(&asked.id).filter(|_| asked.redelivered)
+        {
+            return Outcome::Duplicate(Rule::Window(original.clone()));
         } else {
             Pass::New
         };

@@ -12,7 +12,7 @@ use crate::message::{Expected, FlowMessage, Jobs, Kind, RunName, digest};
 #[derive(Clone, Debug)]
 pub struct Run {
     pub name: RunName,
-    /// Random for each stored row. Redis marks are tied to it.
+    /// Names the stored row. Redis marks are tied to it.
     pub token: Uuid,
     pub parent: Option<RunName>,
     pub expected: Option<Expected>,

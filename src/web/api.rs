@@ -81,7 +81,7 @@ async fn run(State(site): Shared, Params(name): Params<RunName>) -> Answer<RunVi
     Ok(Json(site.ops.run(&name).await?))
 }
 
-async fn complete(State(site): Shared, Json(name): Json<RunName>) -> Answer<RunView> {
+async fn complete(State(site): Shared, Params(name): Params<RunName>) -> Answer<RunView> {
     Ok(Json(site.ops.complete(&name).await?))
 }
 

@@ -114,7 +114,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
             .query()
             .unwrap_or_default()
             .split('&')
-            .filter(|pair| !pair.ends_with('='))
+            .filter(|pair| pair.split_once('=').is_some_and(|(_, value)| !value.is_empty()))
             .collect();
         Ok(Self(
             serde_urlencoded::from_str(&filled.join("&"))

@@ -129,16 +129,21 @@ impl<'a> Cleaner<'a> {
                 .tx
                 .purged(&Vec::from_iter(cleanups.iter().map(|cleanup| cleanup.id)))
                 .await?;
-            Result::<_>::Ok(Some((handoff, cleanups, purged)))
+            let swept_flows = purged
+                .iter()
+                .map(|part| &part.flow_id)
+                .filter(|_| !gate.config.cleanup.patterns.is_empty());
+            let spared = handoff.tx.namesakes(&Vec::from_iter(swept_flows)).await?;
+            Result::<_>::Ok(Some((handoff, cleanups, purged, spared)))
         };
-        let Some((mut handoff, mut cleanups, purged)) =
+        let Some((mut handoff, mut cleanups, purged, spared)) =
             Server::Postgres.within(STEP_TIMEOUT, lock).await?
         else {
             return Ok(false);
         };
         let started = Instant::now();
         let targets: Vec<_> = purged.iter().map(target).collect();
-        let mut sweep = std::pin::pin!(cache::sweep(&gate.config, &targets, false));
+        let mut sweep = std::pin::pin!(cache::sweep(&gate.config, &targets, &spared, false));
         let mut swept = loop {
             match tokio::time::timeout(KEEP_ALIVE, &mut sweep).await {
                 Ok(swept) => break swept,

@@ -30,6 +30,7 @@ pub enum Source {
 }
 
 /// What a message turned out to be.
+#[expect(clippy::large_enum_variant, reason = "the large one is the common one")]
 pub enum Reading {
     Message(Message),
     /// It becomes a dead letter without being judged.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::input::{Input, Reading};
 use super::turn::{Line, Turn};
-use super::{Gate, STEP_TIMEOUT, Task, admit};
+use super::{Gate, STEP_TIMEOUT, Task, admit, timers};
 use crate::broker::{Acks, Delivery, Prefetch};
 use crate::fault::{Fault, Result, Server};
 use crate::message::{Queue, Reason, Refusal};
@@ -27,7 +27,7 @@ pub struct Intake {
 
 impl Intake {
     pub fn new(queue: Queue) -> Self {
-        let (batch_size, depth) = if queue == Queue::Flows { (1000, 2) } else { (500, 1) };
+        let (batch_size, depth) = if queue == Queue::Flows { (1500, 2) } else { (1000, 1) };
         // One batch more than is in progress, so that the next is there when it is wanted.
         let prefetch = Prefetch::new((batch_size * (depth + 1)) as u16);
         Self { queue, prefetch, batch_size, depth }
@@ -80,13 +80,18 @@ struct Session<'a> {
 impl Session<'_> {
     async fn handle(&self, deliveries: Vec<Delivery>, turn: Turn) -> Result<()> {
         let (gate, started) = (self.gate, SystemTime::now());
+        let received = deliveries.first().map_or_else(Instant::now, |delivery| delivery.received);
         let last_tag = deliveries.last().map_or(0, |delivery| delivery.tag);
         let read = |delivery| {
             Input::delivered(delivery, self.queue, &gate.broker.names, &gate.config.flows)
         };
         let mut inputs: Vec<_> = deliveries.into_iter().map(read).collect();
         admit::screen(&gate.cache, &mut inputs).await;
-        let marks = self.admit(&mut inputs, &turn, started).await?;
+        let marks = tokio::select! {
+            biased;
+            marks = self.admit(&mut inputs, &turn, started) => marks?,
+            never = timers::hold_back_ticks(gate, received), if self.queue == Queue::Flows => match never {},
+        };
         turn.done();
         marks.write(&gate.cache).await;
         self.acks.ack(last_tag).await?;

@@ -34,9 +34,9 @@ use crate::retry::Backoff;
 
 /// Leaves 10 s of a pod's 30 s grace period for closing connections.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(20);
-/// Two flow batches, three other intakes, three releasers and three chores, with one to spare.
+/// Two flow batches with their lag reports, three other intakes, three releasers and three chores.
 /// No task ever waits for another's connection. They open only as needed.
-pub const CONNECTIONS: u32 = 12;
+pub const CONNECTIONS: u32 = 13;
 
 /// Work that goes on until it is stopped, and starts over after a fault.
 trait Task: Send + Sync + 'static {

@@ -1,6 +1,7 @@
 //! Ticks, the timers that follow them, and probes of the servers.
 
-use std::time::Duration;
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
 use tokio_util::sync::CancellationToken;
@@ -71,6 +72,22 @@ async fn tick(gate: &Gate, period: Duration) -> Result<Clock> {
         gate.bulk.send(Names::TICK, vec![Outgoing::json("flowgate.tick", body)], None).await?;
     }
     Ok(clock)
+}
+
+/// Runs beside a batch. If that is slow or blocked, keeps ticks that other workers admit from
+/// passing for the time at which its messages came.
+pub async fn hold_back_ticks(gate: &Gate, received: Instant) -> Infallible {
+    tokio::time::sleep_until((received + SETTLE * 2 / 3).into()).await;
+    loop {
+        let report = async {
+            let mut tx = gate.ledger.write().await?;
+            tx.report_lag(received.elapsed()).await?;
+            tx.commit().await
+        };
+        // Without PostgreSQL the batch fails too, and says so.
+        let _ = Server::Postgres.within(STEP_TIMEOUT, report).await;
+        tokio::time::sleep(SETTLE).await;
+    }
 }
 
 /// True if there may be more to report.

@@ -36,6 +36,11 @@ impl<'a> Commands<'a> {
         }
         let now = tx.lock_commands().await?;
         let mut book = Book::new(settings, tx.related_commands(&relatives).await?, now);
+        let redelivered = asked
+            .values()
+            .filter(|asked| asked.redelivered)
+            .filter_map(|asked| asked.request.id.as_deref());
+        book.skipped_before = tx.skipped_before(&Vec::from_iter(redelivered)).await?;
         let mut skipped = BTreeMap::new();
         for (at, (input, outcome)) in inputs.iter().zip(outcomes).enumerate() {
             if let Reading::Message(Message::Status { command_id, status }) = &input.reading {

@@ -139,7 +139,7 @@ impl<'a> Claims<'a> {
     }
 
     async fn apply_rule_2(&mut self, tx: &mut Tx, settings: &FlowSettings) -> Result<()> {
-        let (mut failures, mut recalls, mut flow) = (Vec::new(), Vec::new(), None);
+        let (mut reports, mut recalls, mut flow) = (Vec::new(), Vec::new(), None);
         for (at, Entered { message, in_subflow, verdict, .. }) in self.entered.iter().enumerate() {
             let flow_id = message.name.flow_id.as_str();
             if verdict.claim == Claim::Repeat || *in_subflow || settings.memory(flow_id).0.is_zero()
@@ -152,14 +152,14 @@ impl<'a> Claims<'a> {
                 let (_, key) =
                     *flow.insert(known.unwrap_or_else(|| (flow_id, RunName::flow_key(flow_id))));
                 recalls.push(Recall { flow: key, id, message, at });
-            } else if message.item.failed
-                && message.item.reports_on.is_some()
-                && verdict.claim == Claim::First
+            } else if message.item.reports_on.is_some()
+                && message.item.failed == (verdict.claim == Claim::First)
             {
-                failures.push(*message);
+                // A first report of failure, or the `ok` that supersedes one.
+                reports.push(*message);
             }
         }
-        tx.note_failures(&failures, settings).await?;
+        tx.note_reports(&reports, settings).await?;
         let Recalls { firsts, unchanged, lasts } = Recalls::plan(recalls);
         let changed = tx.remember(&firsts, settings, false).await?;
         tx.remember(&lasts, settings, true).await?;

@@ -116,6 +116,7 @@ impl<'a> Record<'a> {
             };
             let envelope = &input.envelope;
             // The broker or direct delivery may repeat an unroutable message, under the same id.
+            // Its fingerprint is unique among the letters.
             let id = envelope.public_id().filter(|_| refusal.reason == Reason::Unroutable);
             Some(NewLetter {
                 refusal,
@@ -127,7 +128,7 @@ impl<'a> Record<'a> {
                     || envelope.fingerprint(),
                     |id| digest(&[id.as_bytes(), &envelope.body]),
                 ),
-                is_repeat: id.is_some() || input.source == Source::Redelivered,
+                is_repeat: input.source == Source::Redelivered,
                 properties: envelope.pack(),
                 body: &envelope.body,
             })
