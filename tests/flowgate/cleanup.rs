@@ -3,6 +3,7 @@
 use flowgate::config::Sources;
 use flowgate::ops::Ops;
 use serde_json::json;
+use sqlx::Executor;
 
 use crate::rig::*;
 
@@ -157,6 +158,7 @@ async fn a_dry_run_reports_what_the_real_one_deletes() {
     )
     .await;
     gate.stop_workers().await;
+    gate.cli("cleanup f --run mistyped").await.expect(3);
     for (words, runs, keys, rows) in [("cleanup f --run a", 2, 4, 4), ("cleanup f", 1, 4, 8)] {
         let figures =
             json!({"runs": runs, "redis_keys_deleted": keys, "database_entries_deleted": rows});
@@ -194,4 +196,44 @@ async fn other_flows_move_while_a_run_of_a_million_records_is_cleaned() {
     gate.send_all(complete_run("small", 50)).await;
     assert!(!keys(&gate.through("flow.completed").await).contains(&"flow.cleaned"));
     assert_eq!(gate.event("flow.cleaned").await["database_entries_deleted"], 1_000_000);
+}
+
+#[tokio::test]
+async fn a_cleanup_waits_for_what_a_blocked_worker_still_holds() {
+    let gate = Rig::with(&[("FLOWS__FINISH_GRACE", "0s")]).await;
+    gate.pass([record("r", "a", json!({}))]).await;
+    let mut rival = gate.database().await;
+    rival.execute("BEGIN; LOCK memory").await.unwrap();
+    gate.send(record("r", "b", json!({}))).await;
+    gate.add_worker().await;
+    gate.send(finished("r")).await;
+    until("the other worker to admit a tick", async || {
+        gate.count("clock, cleanups WHERE arrived >= requested_at").await == 1
+    })
+    .await;
+    pause(1500).await;
+    rival.execute("COMMIT").await.unwrap();
+    assert_eq!(
+        keys(&gate.through("flow.cleaned").await),
+        ["flow.record", "flow.completed", "flow.cleaned"]
+    );
+}
+
+#[tokio::test]
+async fn each_finish_of_a_flow_is_for_its_own_runs_and_a_twin_adds_nothing() {
+    let gate = Rig::start().await;
+    let whole = finished(json!(null));
+    gate.send_all([expect("stuck", json!({"records": 1})), whole.clone(), whole.clone()]).await;
+    until("the request to start", async || {
+        gate.count("cleanups WHERE started_at IS NOT NULL").await == 1
+    })
+    .await;
+    gate.send(whole.clone().and(json!({"abort": true}))).await;
+    assert_eq!(keys(&gate.through("flow.cleaned").await), ["flow.cleaned"]);
+    gate.send_all([complete_run("next", 1), vec![whole]].concat()).await;
+    assert_eq!(
+        keys(&gate.through("flow.cleaned").await),
+        ["flow.record", "flow.completed", "flow.cleaned"]
+    );
+    assert_eq!(gate.count("cleanups").await, 2);
 }

@@ -105,6 +105,12 @@ async fn forwarded_jobs_wait_for_each_record_and_a_failure_is_tried_again() {
         json!({"expected": {"jobs": "forwarded"}, "jobs": {"ok": 1}}),
     );
     assert_eq!(keys(&gate.pass(run("wednesday")).await), ["flow.completed"]);
+
+    let id = gate.pass([record("thursday", "c", json!({}))]).await[0].id();
+    gate.pass([job("thursday", &id, "failed")]).await;
+    assert!(
+        gate.pass([job("thursday", &id, "ok"), record("friday", "c", json!({}))]).await.is_empty()
+    );
 }
 
 #[tokio::test]

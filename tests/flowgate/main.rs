@@ -1,6 +1,7 @@
 //! The real binary against real RabbitMQ, Redis and PostgreSQL. Each test has a namespace of its
 //! own, and a test that breaks a server starts one of its own.
 
+mod asyncapi;
 mod cleanup;
 mod cli;
 mod commands;
@@ -16,6 +17,5 @@ mod messages;
 mod model;
 mod records;
 mod rig;
-mod shipped;
 mod sweeps;
 mod telemetry;

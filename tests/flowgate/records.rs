@@ -113,7 +113,7 @@ async fn id_ignore_and_memory_are_set_globally_and_per_flow() {
     let per_flow = r#"{forgetful = {memory = "0s"}, once = {id = [], ignore = [""]}}"#;
     let settings = [
         ("FLOWS__ID", r#"["/sku", "/warehouse"]"#),
-        ("FLOWS__IGNORE", r#"["/fetched_at"]"#),
+        ("FLOWS__IGNORE", "['/fetched_at', ]"),
         ("FLOWS__PER_FLOW", per_flow),
     ];
     let gate = Rig::with(&settings).await;

@@ -118,3 +118,14 @@ async fn without_patterns_nothing_is_scanned() {
     assert_eq!(gate.json("cleanup f").await[0]["redis_keys_deleted"], 5);
     assert_eq!(["scan", "keys"].map(|command| calls(&servers.url("REDIS"), command)), [0, 0]);
 }
+
+#[tokio::test]
+async fn a_flow_whose_id_goes_on_after_the_separator_keeps_its_keys() {
+    let (mut gate, url, _servers) = sweeping(r#"[{name = "default"}]"#).await;
+    set(&url, &["subflow_item:x:f:1", "subflow_item:x:f:eu:1"]);
+    gate.pass([page("r", 1).and(json!({"flow_id": "f:eu"}))]).await;
+    gate.json("cleanup f").await;
+    assert_eq!(left(&url), ["subflow_item:x:f:eu:1"]);
+    gate.env.retain(|key, _| !key.starts_with("CLEANUP"));
+    gate.cli("cleanup f:eu").await.expect(2).says("the workers sweep");
+}

@@ -26,7 +26,7 @@ async fn a_full_consumer_queue_leaves_the_backlog_in_the_input() {
     let servers = Servers::new();
     // The broker's own pause before it tries a refusing queue again is three minutes.
     let advanced = "[{rabbit, [{dead_letter_worker_publisher_confirm_timeout, 3000}, {dead_letter_worker_consumer_prefetch, 1000}]}].";
-    std::fs::write(servers.dir().join("advanced.config"), advanced).unwrap();
+    servers.advanced_config(advanced);
     servers.start(&["rabbitmq"]).await;
     let gate = two_workers(&[("AMQP_URL", &servers.url("AMQP"))]).await;
     let (full, limit) =

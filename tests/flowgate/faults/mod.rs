@@ -3,11 +3,11 @@
 mod broker;
 mod checker;
 mod downstream;
-mod policies;
+pub mod policies;
 mod postgres;
 mod redis;
 mod steps;
-mod workers;
+pub mod workers;
 
 use crate::rig::{Rig, Settings, until};
 

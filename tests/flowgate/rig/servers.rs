@@ -9,7 +9,6 @@ const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/servers");
 
 pub struct Servers {
     dir: TempDir,
-    is_stock: bool,
 }
 
 /// The path of a program, which is installed if need be.
@@ -31,16 +30,12 @@ pub fn free_port() -> u16 {
 impl Servers {
     /// None is started yet, so that `configure` can come first.
     pub fn new() -> Self {
-        Self {
-            dir: tempfile::Builder::new().prefix("flowgate-").tempdir().unwrap(),
-            is_stock: false,
-        }
+        Self { dir: tempfile::Builder::new().prefix("flowgate-").tempdir().unwrap() }
     }
 
-    /// Without flowgate's broker tuning.
-    pub fn stock(mut self, is_stock: bool) -> Self {
-        self.is_stock = is_stock;
-        self
+    /// Replaces the broker settings that flowgate ships.
+    pub fn advanced_config(&self, terms: &str) {
+        std::fs::write(self.dir().join("advanced.config"), terms).unwrap();
     }
 
     /// `names` are any of `rabbitmq`, `redis` and `postgres`.
@@ -83,7 +78,6 @@ impl Servers {
 
     async fn script(&self, verb: &str, words: &[&str]) {
         let mut script = tokio::process::Command::new(SCRIPT);
-        script.env("SERVERS_STOCK", if self.is_stock { "1" } else { "" });
         let ran = script.arg(verb).arg(self.dir()).args(words).output().await.unwrap();
         assert!(ran.status.success(), "{verb} {words:?}: {}", String::from_utf8_lossy(&ran.stderr));
     }
