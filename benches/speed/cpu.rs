@@ -1,0 +1,32 @@
+//! Processor time by process, which says who a rate is limited by.
+
+use std::fs;
+
+/// Seconds that a process and its descendants have spent, those that have ended included.
+pub fn seconds(id: u32) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{id}/stat")).unwrap_or_default();
+    let fields = stat.rsplit(')').next().unwrap().split_whitespace();
+    let own: f64 = fields.skip(11).take(4).map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum();
+    let threads = fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
+    let children = threads
+        .map(|thread| fs::read_to_string(thread.path().join("children")).unwrap_or_default());
+    own + String::from_iter(children)
+        .split_whitespace()
+        .map(|child| seconds(child.parse().unwrap()))
+        .sum::<f64>()
+}
+
+impl crate::Bench {
+    /// For the brokers, PostgreSQL and Redis.
+    pub fn server_seconds(&self) -> [f64; 3] {
+        let of = |servers: &crate::Servers, name: &str| {
+            let record = fs::read_to_string(servers.dir().join(format!("{name}.pid"))).unwrap();
+            seconds(record.split(' ').next().unwrap().parse().unwrap())
+        };
+        [
+            of(&self.tuned, "rabbitmq") + of(&self.stock, "rabbitmq"),
+            of(&self.tuned, "postgres"),
+            of(&self.tuned, "redis"),
+        ]
+    }
+}

@@ -1,0 +1,172 @@
+//! Preloads a backlog, times a worker through it, and checks what came out.
+
+use std::collections::HashSet;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use lapin::options::QueueDeclareOptions;
+use serde_json::json;
+
+use crate::rig::{Message, PATIENCE, Rig, Settings, Worker, pause, record};
+use crate::{Bench, baselines, cpu, median};
+
+/// What goes in, and what must come out.
+pub struct Traffic {
+    pub messages: Vec<Message>,
+    /// Records or commands that pass.
+    pub forwarded: u32,
+    /// Events that flowgate adds.
+    pub events: u32,
+}
+
+/// Who works the backlog off.
+#[derive(Clone, Copy)]
+pub enum Contender<'a> {
+    Baseline(&'static str),
+    Flowgate { workers: usize, settings: Settings<'a> },
+}
+
+pub const TEXTBOOK: Contender<'_> = Contender::Baseline("textbook");
+pub const EXACT: Contender<'_> = Contender::Flowgate { workers: 1, settings: &[] };
+pub const DIRECT: Contender<'_> =
+    Contender::Flowgate { workers: 1, settings: &[("DELIVERY", "direct")] };
+
+/// One timed drain.
+pub struct Drained {
+    pub per_second: f64,
+    pub peak_mib: u64,
+    /// Processor time for each message, of the broker, PostgreSQL, Redis and the workers.
+    pub micros: [f64; 4],
+}
+
+/// A product record of about this size. Ids are scrambled, so that no index is only appended to.
+pub fn product(run: &str, n: u32, bytes: usize) -> Message {
+    let id = format!("sku-{:08x}", n.wrapping_mul(2_654_435_761));
+    let mut product = record(run, &id, json!({"seq": n + 1, "text": ""}));
+    if bytes > 250 {
+        product = product.and(json!({"name": format!("Shelf {n}"), "price": {"amount": n % 9000, "currency": "EUR"}, "tags": ["home", "oak"], "in_stock": true}));
+    }
+    let text = "Solid oak, oiled. ".chars().cycle().take(bytes - product.body.len());
+    product.and(json!({"text": String::from_iter(text)}))
+}
+
+impl Traffic {
+    /// One run. Each duplicate repeats a record chosen at random from all those before it.
+    pub fn records(run: &str, count: u32, bytes: usize, duplicate_percent: u32) -> Self {
+        let (mut rng, mut forwarded) = (fastrand::Rng::with_seed(1), 0);
+        let messages = Vec::from_iter((0..count).map(|n| {
+            let is_new = forwarded * 100 <= n * (100 - duplicate_percent);
+            forwarded += u32::from(is_new);
+            product(run, if is_new { forwarded - 1 } else { rng.u32(..forwarded) }, bytes)
+        }));
+        Self { messages, forwarded, events: 0 }
+    }
+
+    pub fn headline() -> Self {
+        Self::records("nightly", 100_000, 460, 20)
+    }
+}
+
+struct Baseline(Child);
+
+impl Drop for Baseline {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).unwrap();
+    }
+}
+
+/// Waits until the consumer's queue holds this many.
+pub async fn fills(rig: &Rig, wanted: u32) {
+    let (channel, passive) =
+        (rig.amqp.channel().await, QueueDeclareOptions { passive: true, ..Default::default() });
+    let (mut depth, mut moved) = (0, Instant::now());
+    while depth < wanted {
+        pause(20).await;
+        let now = channel
+            .queue_declare(rig.name("sink").into(), passive, Default::default())
+            .await
+            .unwrap()
+            .message_count();
+        (depth, moved) = (now, if now > depth { Instant::now() } else { moved });
+        assert!(moved.elapsed() < PATIENCE, "stuck at {depth} of {wanted}");
+    }
+}
+
+/// From the worker's start until the last message is in the consumer's queue.
+pub async fn drain(
+    bench: &Bench,
+    rig: &Rig,
+    traffic: &Traffic,
+    contender: Contender<'_>,
+) -> Drained {
+    rig.amqp.publish(&rig.name("in"), &traffic.messages).await;
+    rig.sql("CHECKPOINT").await;
+    if matches!(contender, Contender::Baseline(_)) {
+        rig.sql(baselines::TABLES).await;
+    }
+    pause(1000).await;
+    let (before, started) = (bench.server_seconds(), Instant::now());
+    let (baseline, workers, wanted) = match contender {
+        Contender::Baseline(name) => {
+            let mut command = Command::new(std::env::current_exe().unwrap());
+            command
+                .args(["--baseline", name])
+                .envs(rig.env.iter().map(|(key, value)| (format!("FLOWGATE_{key}"), value)));
+            (Some(Baseline(command.spawn().unwrap())), Vec::new(), traffic.forwarded)
+        }
+        Contender::Flowgate { workers, settings } => (
+            None,
+            Vec::from_iter((0..workers).map(|_| rig.spawn(settings))),
+            traffic.forwarded + traffic.events,
+        ),
+    };
+    fills(rig, wanted).await;
+    let per_second = traffic.messages.len() as f64 / started.elapsed().as_secs_f64();
+    let (after, ids) = (bench.server_seconds(), workers.iter().map(Worker::id));
+    let own = ids.chain(baseline.as_ref().map(|baseline| baseline.0.id())).map(cpu::seconds).sum();
+    let spent = [after[0] - before[0], after[1] - before[1], after[2] - before[2], own];
+    let micros = spent.map(|seconds| seconds * 1e6 / traffic.messages.len() as f64);
+    let peak_mib = workers.iter().map(Worker::peak_mib).max().unwrap_or(0);
+
+    let (mut bodies, mut count) = (HashSet::new(), 0);
+    while let Some(message) =
+        rig.next_within(if count < wanted { PATIENCE } else { Duration::from_millis(200) }).await
+    {
+        bodies.insert(blake3::hash(&message.body));
+        count += 1;
+    }
+    assert_eq!((count, bodies.len() as u32), (wanted, wanted), "messages, and distinct ones");
+    Drained { per_second, peak_mib, micros }
+}
+
+/// A line of a table: its name, its namespace's settings, and who drains it.
+pub type Entry<'a> = (&'a str, Settings<'a>, Contender<'a>);
+
+impl Bench {
+    /// Interleaves the entries' rounds, and prints each one's median beside the first's.
+    pub async fn compare(&self, traffic: &Traffic, entries: &[Entry<'_>]) {
+        let mut results = Vec::from_iter(entries.iter().map(|_| Vec::new()));
+        for _ in 0..self.rounds {
+            for ((_, settings, contender), rounds) in entries.iter().zip(&mut results) {
+                rounds.push(drain(self, &self.rig(settings).await, traffic, *contender).await);
+            }
+        }
+        report(entries.iter().map(|entry| entry.0).zip(results));
+    }
+}
+
+pub fn report<'a>(results: impl IntoIterator<Item = (&'a str, Vec<Drained>)>) {
+    let mut first = None;
+    for (name, rounds) in results {
+        let rates = Vec::from_iter(rounds.iter().map(|round| round.per_second.round()));
+        let (rate, peak) =
+            (median(rates.clone()), rounds.iter().map(|round| round.peak_mib).max().unwrap());
+        let memory = if peak > 0 { format!("{peak} MiB") } else { String::new() };
+        let [broker, postgres, redis, worker] =
+            [0, 1, 2, 3].map(|i| median(rounds.iter().map(|round| round.micros[i]).collect()));
+        println!(
+            "  {name:<32} {rate:>6}/s {:>5.2}x {memory:>8}  µs: broker {broker:.0}, postgres {postgres:.0}, redis {redis:.0}, worker {worker:.0}  {rates:?}",
+            rate / *first.get_or_insert(rate)
+        );
+    }
+}

@@ -1,0 +1,135 @@
+//! Backlogs of every shape.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::Bench;
+use crate::drain::*;
+use crate::rig::proxy::Proxy;
+use crate::rig::{command, expect};
+
+const CEILING: Contender<'_> = Contender::Baseline("ceiling");
+
+pub async fn headline(bench: &Bench) {
+    let stock = bench.stock.url("AMQP");
+    let entries: [Entry<'_>; 5] = [
+        ("textbook", &[], TEXTBOOK),
+        ("exact, stock broker", &[("AMQP_URL", &stock)], EXACT),
+        ("exact, shipped broker settings", &[], EXACT),
+        ("direct", &[], DIRECT),
+        ("ceiling", &[], CEILING),
+    ];
+    bench.compare(&Traffic::headline(), &entries).await;
+}
+
+/// Eight types for each of 5,000 agents. A fifth of the requests repeat one from a round before.
+pub async fn commands(bench: &Bench) {
+    let rounds = [0, 1, 2, 3, 0, 4, 5, 6, 2, 7];
+    let messages = rounds.iter().flat_map(|kind| {
+        (0..5000).map(move |agent| command(&format!("agent-{agent}"), &format!("task-{kind}")))
+    });
+    let traffic = Traffic { messages: messages.collect(), forwarded: 40_000, events: 10_000 };
+    bench
+        .compare(
+            &traffic,
+            &[
+                ("count-then-insert", &[], Contender::Baseline("count-then-insert")),
+                ("flowgate", &[], EXACT),
+            ],
+        )
+        .await;
+}
+
+pub async fn workers(bench: &Bench) {
+    let entries = [("1 worker", 1), ("2 workers", 2), ("4 workers", 4), ("8 workers", 8)];
+    let entries = entries.map(|(name, workers)| -> Entry<'_> {
+        (name, &[], Contender::Flowgate { workers, settings: &[] })
+    });
+    bench.compare(&Traffic::headline(), &entries).await;
+}
+
+pub async fn shapes(bench: &Bench) {
+    let small_runs = |parent: Option<&str>| {
+        let line =
+            |n: u32| product(&(n / 5).to_string(), n, 460).and(json!({"expected": {"records": 5}}));
+        let messages = (0..50_000)
+            .map(|n| parent.into_iter().fold(line(n), |line, parent| line.under(parent)));
+        Traffic { messages: messages.collect(), forwarded: 50_000, events: 10_000 }
+    };
+    for (name, traffic) in [
+        ("100 bytes", Traffic::records("r", 50_000, 100, 20)),
+        ("100 KiB", Traffic::records("r", 4000, 100 << 10, 20)),
+        ("no duplicates", Traffic::records("r", 50_000, 460, 0)),
+        ("95% duplicates", Traffic::records("r", 50_001, 460, 95)),
+        ("10,000 small runs", small_runs(None)),
+        ("10,000 subflows", small_runs(Some("parent"))),
+    ] {
+        println!(" {name}");
+        bench
+            .compare(
+                &traffic,
+                &[("textbook", &[], TEXTBOOK), ("exact", &[], EXACT), ("direct", &[], DIRECT)],
+            )
+            .await;
+    }
+    let (first, mut second) = (Traffic::headline(), Traffic::records("again", 100_000, 460, 20));
+    second.messages.push(expect("again", json!({"records": second.forwarded})));
+    (second.forwarded, second.events) = (0, 1);
+    let (mut firsts, mut seconds) = (Vec::new(), Vec::new());
+    for _ in 0..bench.rounds {
+        let rig = bench.rig(&[]).await;
+        firsts.push(drain(bench, &rig, &first, EXACT).await);
+        seconds.push(drain(bench, &rig, &second, EXACT).await);
+    }
+    println!(" a second, unchanged run");
+    report([("first", firsts), ("second", seconds)]);
+}
+
+/// 2 ms more for each round trip to each server. The proxies run on the same cores.
+pub async fn distance(bench: &Bench) {
+    let delayed =
+        async |server| Proxy::delaying(&bench.tuned.url(server), Duration::from_millis(2)).await;
+    let (amqp, redis, database) =
+        (delayed("AMQP").await, delayed("REDIS").await, delayed("DATABASE").await);
+    let far =
+        [("AMQP_URL", &*amqp.url), ("REDIS_URL", &redis.url), ("DATABASE_URL", &database.url)];
+    let flowgate = |name, workers| -> Entry<'_> {
+        (name, &[], Contender::Flowgate { workers, settings: &far })
+    };
+    let entries = [
+        ("textbook", &far[..], TEXTBOOK),
+        flowgate("1 worker", 1),
+        flowgate("2 workers", 2),
+        flowgate("4 workers", 4),
+    ];
+    bench.compare(&Traffic::headline(), &entries).await;
+}
+
+/// The same flow has run before, with ids that interleave with the new ones.
+pub async fn stored(bench: &Bench) {
+    let full = bench.rig(&[]).await;
+    let flow = flowgate::message::RunName::flow_key("f");
+    full.sql(&format!(
+        "CREATE TEMP VIEW old AS SELECT n, md5((n / 100000)::text)::uuid AS run, gen_random_uuid() AS item,
+            'sku-' || lpad(to_hex(n * 1073), 8, '0') || 'o' AS id FROM generate_series(1::bigint, 4000000) AS n;
+        INSERT INTO audit (run, item, kind, outcome, reason, subject, flow_id, run_id)
+            SELECT run, item, 'record', 'forwarded', 'new', id, 'f', 'old' FROM old;
+        INSERT INTO slots SELECT run, item, 'rsn'::bytea || int8send(n) FROM old WHERE n <= 3000000;
+        INSERT INTO memory SELECT '{flow}', item, item, now(), now() + interval '7 days', ('rit' || id)::bytea FROM old WHERE n % 4 > 0"
+    ))
+    .await;
+    full.sql("VACUUM ANALYZE").await;
+    let (mut empties, mut fulls) = (Vec::new(), Vec::new());
+    for round in 0..bench.rounds {
+        let mut traffic = Traffic::records(&round.to_string(), 100_000, 460, 20);
+        traffic.messages = traffic
+            .messages
+            .into_iter()
+            .map(|record| record.and(json!({"in_stock": round})))
+            .collect();
+        empties.push(drain(bench, &bench.rig(&[]).await, &traffic, EXACT).await);
+        fulls.push(drain(bench, &full, &traffic, EXACT).await);
+    }
+    report([("empty database", empties), ("10 million rows stored", fulls)]);
+}
