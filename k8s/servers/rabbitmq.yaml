@@ -1,0 +1,42 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: rabbitmq
+spec:
+  selector: { app: rabbitmq }
+  ports:
+    - { name: amqp, port: 5672 }
+    - { name: management, port: 15672 }
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: rabbitmq
+spec:
+  serviceName: rabbitmq
+  selector:
+    matchLabels: { app: rabbitmq }
+  template:
+    metadata:
+      labels: { app: rabbitmq }
+    spec:
+      enableServiceLinks: false
+      containers:
+        - name: rabbitmq
+          image: rabbitmq:4.2-management
+          readinessProbe:
+            tcpSocket: { port: 5672 }
+          volumeMounts:
+            - { name: data, mountPath: /var/lib/rabbitmq }
+            - { name: settings, subPath: rabbitmq.conf, mountPath: /etc/rabbitmq/conf.d/20-flowgate.conf }
+            - { name: settings, subPath: advanced.config, mountPath: /etc/rabbitmq/advanced.config }
+            - { name: settings, subPath: definitions.json, mountPath: /etc/rabbitmq/definitions.json }
+      volumes:
+        - name: settings
+          configMap: { name: rabbitmq }
+  volumeClaimTemplates:
+    - metadata: { name: data }
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: { storage: 10Gi }
