@@ -56,7 +56,7 @@ impl Link {
             let channel = self.connection.create_channel().await?;
             let options = QueueDeclareOptions { passive: true, ..Default::default() };
             match channel
-                .queue_declare(super::envelope::short(queue), options, Default::default())
+                .queue_declare(super::properties::short(queue), options, Default::default())
                 .await
             {
                 Ok(queue) => Ok(Some(QueueState {

@@ -4,7 +4,9 @@ mod envelope;
 mod inbox;
 mod link;
 pub mod management;
+mod outgoing;
 mod outlet;
+mod properties;
 mod topology;
 mod wire;
 
@@ -14,9 +16,10 @@ use std::time::Duration;
 
 use lapin::uri::AMQPUri;
 
-pub use envelope::{Envelope, Outgoing, Path};
+pub use envelope::Envelope;
 pub use inbox::{Acks, Delivery, Inbox, Prefetch};
 pub use link::Link;
+pub use outgoing::{Outgoing, Path};
 pub use outlet::Outlet;
 pub use topology::{Hold, Names};
 

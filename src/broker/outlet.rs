@@ -9,7 +9,7 @@ use lapin::options::{BasicPublishOptions, ConfirmSelectOptions};
 use tokio::sync::Mutex;
 use uuid::Uuid;
 
-use super::envelope::short;
+use super::properties::short;
 use super::{Broker, Link, Outgoing};
 use crate::fault::{Fault, Result, Server};
 

@@ -5,8 +5,8 @@ use lapin::options::{ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptio
 use lapin::types::{AMQPValue, FieldTable};
 
 use super::Link;
-use super::envelope::{QUEUE_HEADER, text};
 use super::link::CALL_TIMEOUT;
+use super::properties::{QUEUE_HEADER, short, text};
 use crate::config::Namespace;
 use crate::fault::{Result, Server};
 use crate::message::{Kind, Queue};
@@ -133,8 +133,10 @@ impl Link {
     pub async fn declare_listener(&self, patterns: &[String]) -> Result<String> {
         let name = self.names.of(&format!("tail.{}", uuid::Uuid::new_v4().simple()));
         let options = QueueDeclareOptions { exclusive: true, ..Default::default() };
-        let declare =
-            self.channel.queue_declare(name.as_str().into(), options, FieldTable::default());
+        // A reader that stops, as a pager does, must not fill the broker.
+        let mut limit = FieldTable::default();
+        limit.insert("x-max-length-bytes".into(), AMQPValue::LongLongInt(HOLD_BYTES));
+        let declare = self.channel.queue_declare(name.as_str().into(), options, limit);
         Server::RabbitMq.within(CALL_TIMEOUT, declare).await?;
         for pattern in patterns {
             self.bind(&name, Names::OUTPUT, pattern, FieldTable::default()).await?;
@@ -190,9 +192,9 @@ impl Link {
         arguments: FieldTable,
     ) -> Result<()> {
         let bind = self.channel.queue_bind(
-            super::envelope::short(queue),
+            short(queue),
             self.names.of(exchange).into(),
-            super::envelope::short(key),
+            short(key),
             QueueBindOptions::default(),
             arguments,
         );

@@ -22,7 +22,7 @@ use lapin::uri::AMQPUri;
 use lapin::{AsyncTcpStream, Connection, ConnectionProperties};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
-use super::envelope;
+use super::properties::{is_usable, unreadable};
 
 /// Connects. Cancelling `cut` drops the socket, even if the broker has stopped answering.
 pub async fn connect(
@@ -168,10 +168,10 @@ impl Frames {
     fn mend_properties(&mut self, start: usize, end: usize) -> usize {
         let from = (start + BEFORE_PROPERTIES).min(end);
         let properties = &self.bytes[from..end];
-        if !std::mem::take(&mut self.bad_key) && envelope::is_usable(properties) {
+        if !std::mem::take(&mut self.bad_key) && is_usable(properties) {
             return end;
         }
-        let mended = envelope::unreadable(properties);
+        let mended = unreadable(properties);
         let size = BEFORE_PROPERTIES + mended.len();
         self.bytes[start - 4..start].copy_from_slice(&(size as u32).to_be_bytes());
         self.bytes.splice(from..end, mended);

@@ -3,7 +3,9 @@
 
 use std::collections::HashSet;
 
-use sqlx::{query, query_scalar};
+use sqlx::postgres::PgArguments;
+use sqlx::query::QueryScalar;
+use sqlx::{Postgres, query, query_scalar};
 use uuid::Uuid;
 
 use super::{Tx, column};
@@ -23,13 +25,7 @@ impl Tx {
                 INSERT INTO slots (run, item, slot) SELECT * FROM unnest($1::uuid[], $2::uuid[], $3::bytea[])
                 ON CONFLICT DO NOTHING RETURNING item
             ) SELECT ARRAY(TABLE won)";
-        let won: Vec<Uuid> = query_scalar(claim)
-            .bind(column(&messages, |message| message.run))
-            .bind(column(&messages, |message| message.item.digest))
-            .bind(column(&messages, |message| message.item.slot.as_bytes()))
-            .fetch_one(self.sql())
-            .await?;
-        Ok(won.into_iter().collect())
+        self.claim(query_scalar(claim), &messages).await
     }
 
     /// For messages whose slot was taken: returns the digests of those that it has not had.
@@ -45,18 +41,24 @@ impl Tx {
         let claim = "WITH won AS (
                 INSERT INTO slots (run, item, slot)
                 SELECT run, item, revision
-                FROM unnest($1::uuid[], $2::uuid[], $3::bytea[], $4::bytea[]) AS new (run, item, slot, revision)
+                FROM unnest($1::bytea[], $2::uuid[], $3::uuid[], $4::bytea[]) AS new (revision, run, item, slot)
                 WHERE item IS DISTINCT FROM (SELECT item FROM slots WHERE run = new.run AND slot = new.slot)
                 ON CONFLICT DO NOTHING RETURNING item
             ) SELECT ARRAY(TABLE won)";
-        let won: Vec<Uuid> = query_scalar(claim)
-            .bind(column(&messages, |message| message.run))
-            .bind(column(&messages, |message| message.item.digest))
-            .bind(column(&messages, |message| message.item.slot.as_bytes()))
-            .bind(column(&revisions, Key::as_bytes))
-            .fetch_one(self.sql())
-            .await?;
-        Ok(won.into_iter().collect())
+        self.claim(query_scalar(claim).bind(column(&revisions, Key::as_bytes)), &messages).await
+    }
+
+    /// Binds the runs, digests and slots after whatever the statement has already.
+    async fn claim(
+        &mut self,
+        claim: QueryScalar<'_, Postgres, Vec<Uuid>, PgArguments>,
+        messages: &[&FlowMessage],
+    ) -> Result<HashSet<Uuid>> {
+        let claim = claim
+            .bind(column(messages, |message| message.run))
+            .bind(column(messages, |message| message.item.digest))
+            .bind(column(messages, |message| message.item.slot.as_bytes()));
+        Ok(claim.fetch_one(self.sql()).await?.into_iter().collect())
     }
 
     /// Has rule 2 forget the records that these reports say have failed, until one says `ok`.

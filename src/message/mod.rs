@@ -3,6 +3,7 @@
 pub mod event;
 mod identity;
 pub mod input;
+mod item;
 pub(crate) mod json;
 mod parse;
 mod refusal;
@@ -10,10 +11,9 @@ mod route;
 
 pub use identity::{Key, RunName, Space, digest};
 pub use input::{CommandState, Expected, Jobs};
+pub use item::{Item, Shape, Shapes};
 pub use json::Pointer;
-pub use parse::{
-    CommandRequest, Finished, FlowMessage, Item, Message, Origin, Shape, Shapes, parse,
-};
+pub use parse::{CommandRequest, Finished, FlowMessage, Message, Origin, parse};
 pub use refusal::{Reason, Refusal};
 pub use route::{Kind, Queue};
 

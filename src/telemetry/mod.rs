@@ -133,36 +133,22 @@ pub fn command_skipped(level: LogLevel, skipped: &Skipped) {
 }
 
 pub fn cleanup_finished(cleanup: &Cleanup) {
-    let Cleanup {
-        trigger,
-        flow_id,
-        run_id,
-        runs,
-        keys_deleted,
-        rows_deleted,
-        patterns_scanned,
-        patterns_empty,
-        duration_ms,
-        errors,
-        ..
-    } = cleanup;
-    let by_trigger = labels([("trigger", trigger.clone())]);
-    METRICS.cleanup_seconds.get_or_create(&by_trigger).observe(*duration_ms as f64 / 1000.0);
-    METRICS.cleanup_keys.get_or_create(&by_trigger).inc_by(keys_deleted.unsigned_abs());
-    METRICS.cleanup_rows.get_or_create(&by_trigger).inc_by(rows_deleted.unsigned_abs());
-    METRICS.cleanup_errors.get_or_create(&by_trigger).inc_by(errors.len() as u64);
-    let errors = (!errors.is_empty()).then(|| errors.join("; "));
+    let by_trigger = labels([("trigger", cleanup.trigger.clone())]);
+    METRICS.cleanup_seconds.get_or_create(&by_trigger).observe(cleanup.duration_ms as f64 / 1000.0);
+    METRICS.cleanup_keys.get_or_create(&by_trigger).inc_by(cleanup.keys_deleted.unsigned_abs());
+    METRICS.cleanup_rows.get_or_create(&by_trigger).inc_by(cleanup.rows_deleted.unsigned_abs());
+    METRICS.cleanup_errors.get_or_create(&by_trigger).inc_by(cleanup.errors.len() as u64);
     info!(
-        trigger,
-        flow_id,
-        run_id,
-        runs,
-        keys_deleted,
-        rows_deleted,
-        patterns_scanned,
-        patterns_empty,
-        duration_ms,
-        errors,
+        trigger = cleanup.trigger,
+        flow_id = cleanup.flow_id,
+        run_id = cleanup.run_id,
+        runs = cleanup.runs,
+        keys_deleted = cleanup.keys_deleted,
+        rows_deleted = cleanup.rows_deleted,
+        patterns_scanned = cleanup.patterns_scanned,
+        patterns_empty = cleanup.patterns_empty,
+        duration_ms = cleanup.duration_ms,
+        errors = (!cleanup.errors.is_empty()).then(|| cleanup.errors.join("; ")),
         "cleaned up"
     );
 }

@@ -4,12 +4,13 @@ use std::net::IpAddr;
 
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::Shared;
+use crate::config::Config;
 
 const PROTECTIONS: [(&str, &str); 5] = [
     (
@@ -23,9 +24,19 @@ const PROTECTIONS: [(&str, &str); 5] = [
 ];
 
 pub async fn guard(State(site): Shared, request: Request, next: Next) -> Response {
-    let (config, headers) = (site.ops.config(), request.headers());
-    let forbid = |why| (StatusCode::FORBIDDEN, why).into_response();
-    let mut response = match config.token.0.as_str() {
+    let mut response = match refusal(site.ops.config(), request.method(), request.headers()) {
+        Some(refusal) => refusal,
+        None => next.run(request).await,
+    };
+    for (name, value) in PROTECTIONS {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+fn refusal(config: &Config, method: &Method, headers: &HeaderMap) -> Option<Response> {
+    let forbid = |why| Some((StatusCode::FORBIDDEN, why).into_response());
+    match config.token.0.as_str() {
         "" if !config.listen.ip().is_loopback() => {
             forbid("Set FLOWGATE_TOKEN to use the dashboard on this address.\n")
         }
@@ -38,22 +49,14 @@ pub async fn guard(State(site): Shared, request: Request, next: Next) -> Respons
                 header::WWW_AUTHENTICATE,
                 "Basic realm=\"flowgate: any name, and the token as the password\"",
             )];
-            (
-                StatusCode::UNAUTHORIZED,
-                challenge,
-                "Send the token as a bearer token or as the password.\n",
-            )
-                .into_response()
+            let advice = "Send the token as a bearer token or as the password.\n";
+            Some((StatusCode::UNAUTHORIZED, challenge, advice).into_response())
         }
-        _ if !request.method().is_safe() && is_cross_site(headers) => {
+        _ if !method.is_safe() && is_cross_site(headers) => {
             forbid("Another site may not post here.\n")
         }
-        _ => next.run(request).await,
-    };
-    for (name, value) in PROTECTIONS {
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
+        _ => None,
     }
-    response
 }
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
@@ -91,5 +94,22 @@ fn is_cross_site(headers: &HeaderMap) -> bool {
             origin.split_once("://").map(|(_, host)| host) != text(headers, "host")
         }
         (None, None) => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_a_token_only_a_loopback_listener_serves() {
+        let headers =
+            HeaderMap::from_iter([(header::HOST, HeaderValue::from_static("localhost:8477"))]);
+        for (listen, serves) in
+            [("127.0.0.1:1", true), ("[::1]:1", true), ("0.0.0.0:1", false), ("[::]:1", false)]
+        {
+            let config = Config { listen: listen.parse().unwrap(), ..Config::default() };
+            assert_eq!(refusal(&config, &Method::GET, &headers).is_none(), serves, "{listen}");
+        }
     }
 }

@@ -3,7 +3,7 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::message::{MAX_DEPTH, Reason};
+use crate::message::{MAX_DEPTH, Pointer, Reason, Shape};
 
 fn read(kind: Kind, body: &str) -> Result<Message, Refusal> {
     parse(kind, body.as_bytes(), None, &|_| Shape::default())

@@ -38,7 +38,9 @@ async fn a_full_consumer_queue_leaves_the_backlog_in_the_input() {
     assert!(gate.worker().peak_mib() < 128);
     let leaving = gate.workers.lock().unwrap().pop().unwrap();
     leaving.terminate().await;
+    // The broker waits for a queue that refused a message even once it is deleted, until one takes its place.
     gate.amqp.delete(&full).await;
+    gate.amqp.queue(&full, table(json!({})), &gate.name("out"), "flow.record").await;
     gate.assert_exact(&published).await;
 }
 

@@ -51,9 +51,9 @@ async fn a_lost_reply_to_begin_or_commit_repeats_nothing() {
             work_goes_on(&gate).await;
         }
         // This one is left hanging, so the worker has to cancel it.
-        database.arm(Trap { after: &[b"BEGIN"], arrives: true });
+        database.arm(Trap { after: &[b"same_slot", b"BEGIN"], arrives: true });
         database.sprung().await;
-        worker.logged("working again").await;
+        until("the timeout", async || worker.log().contains("no answer in 5s")).await;
         work_goes_on(&gate).await;
     };
     gate.assert_exact(&gate.under_load(Load::default(), faults).await).await;
