@@ -16,7 +16,7 @@ use sqlx::{PgPool, query, query_scalar};
 
 use crate::rig::Amqp;
 
-/// The best of 128, 512 and 2,048 messages at once, and of 16, 32 and 64 connections.
+/// 128 at once is slower. 2,048 at once is no faster, and nor are 16 or 64 connections.
 const AT_ONCE: u16 = 512;
 const CONNECTIONS: u32 = 32;
 const RELAY_BATCH: usize = 1000;

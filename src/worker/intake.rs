@@ -27,7 +27,7 @@ pub struct Intake {
 
 impl Intake {
     pub fn new(queue: Queue) -> Self {
-        let (batch_size, depth) = if queue == Queue::Flows { (1500, 2) } else { (1000, 1) };
+        let (batch_size, depth) = if queue == Queue::Flows { (1200, 2) } else { (1000, 1) };
         // One batch more than is in progress, so that the next is there when it is wanted.
         let prefetch = Prefetch::new((batch_size * (depth + 1)) as u16);
         Self { queue, prefetch, batch_size, depth }
