@@ -136,6 +136,9 @@ pub async fn drain(
         count += 1;
     }
     assert_eq!((count, bodies.len() as u32), (wanted, wanted), "messages, and distinct ones");
+    // A reader that stayed would take from the next round's count.
+    rig.delete_sink().await;
+    rig.bind_sink().await;
     Drained { per_second, peak_mib, micros }
 }
 

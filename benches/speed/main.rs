@@ -75,6 +75,7 @@ async fn main() {
         throughput::commands,
         throughput::workers,
         throughput::shapes,
+        throughput::rerun,
         throughput::distance,
         throughput::stored,
         latency::latency,

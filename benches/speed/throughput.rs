@@ -73,8 +73,12 @@ pub async fn shapes(bench: &Bench) {
             )
             .await;
     }
-    let (first, mut second) = (Traffic::headline(), Traffic::records("again", 100_000, 460, 20));
-    second.messages.push(expect("again", json!({"records": second.forwarded})));
+}
+
+/// A second run with nothing changed.
+pub async fn rerun(bench: &Bench) {
+    let (first, mut second) = (Traffic::headline(), Traffic::records("morning", 100_000, 460, 20));
+    second.messages.push(expect("morning", json!({"records": second.forwarded})));
     (second.forwarded, second.events) = (0, 1);
     let (mut firsts, mut seconds) = (Vec::new(), Vec::new());
     for _ in 0..bench.rounds {
@@ -82,7 +86,6 @@ pub async fn shapes(bench: &Bench) {
         firsts.push(drain(bench, &rig, &first, EXACT).await);
         seconds.push(drain(bench, &rig, &second, EXACT).await);
     }
-    println!(" a second, unchanged run");
     report([("first", firsts), ("second", seconds)]);
 }
 
