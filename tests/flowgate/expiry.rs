@@ -44,11 +44,8 @@ async fn everything_that_traffic_stores_expires_in_the_end() {
         until(rows, async || gate.count(rows).await == 0).await;
     }
     assert_eq!((gate.redis_keys().len(), gate.count("dead_letters").await), (0, 1));
-    assert_eq!(
-        gate.pass([record("r", "0", json!({}))]).await.len(),
-        1,
-        "the run's name is free again"
-    );
+    gate.send(record("r", "0", json!({}))).await;
+    assert_eq!(gate.event("flow.record").await["record_id"], "0", "the run's name is free again");
 }
 
 async fn with_old_audit_rows(settings: Settings<'_>) -> Rig {
@@ -67,7 +64,7 @@ async fn expiry_goes_oldest_first_within_its_time_and_then_resumes() {
     );
     assert_eq!(gate.count("audit").await, 1000);
     let hurried = gate
-        .cli("cleanup --expired --json --set cleanup.batch_size=1 --set cleanup.max_time=150ms")
+        .cli("cleanup --expired --json --set cleanup.batch_size=1 --set cleanup.max_time=50ms")
         .await
         .expect(4)
         .lines();

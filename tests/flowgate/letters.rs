@@ -135,12 +135,14 @@ async fn a_rejected_message_is_replayed_to_its_queue_only() {
 #[tokio::test]
 async fn a_crash_before_the_ack_stores_a_letter_once_and_makes_a_nameless_command_ambiguous() {
     let gate = Rig::idle(&[]).await;
-    for message in
-        [Message::raw("command.request", "{"), command("a", "restart").and(json!({"force": true}))]
-    {
+    let crashes: [(_, &[&[u8]]); 2] = [
+        (Message::raw("flow.record", "{"), &[b" flows", crate::faults::ACK]),
+        (command("a", "restart").and(json!({"force": true})), &[b" commands", crate::faults::ACK]),
+    ];
+    for (message, after) in crashes {
         gate.send(message).await;
         let broker = Proxy::to(&gate.env["AMQP_URL"]).await;
-        broker.arm(Trap { after: &[b"commands\x02fg", crate::faults::ACK], arrives: false });
+        broker.arm(Trap { after, arrives: false });
         let victim = gate.spawn(&[("AMQP_URL", &broker.url)]);
         broker.sprung().await;
         victim.kill();

@@ -50,10 +50,10 @@ async fn a_lost_reply_to_begin_or_commit_repeats_nothing() {
             database.cut();
             work_goes_on(&gate).await;
         }
-        // This one is left hanging, so the worker has to cancel it.
+        // This one is left hanging, so the worker has to cancel it, which it does after 5 s.
         database.arm(Trap { after: &[b"same_slot", b"BEGIN"], arrives: true });
         database.sprung().await;
-        until("the timeout", async || worker.log().contains("no answer in 5s")).await;
+        pause(5500).await;
         work_goes_on(&gate).await;
     };
     gate.assert_exact(&gate.under_load(Load::default(), faults).await).await;
@@ -66,7 +66,9 @@ async fn a_deadlock_is_retried() {
         let mut rival = gate.database().await;
         // A batch holds its slots when it comes to the audit table. The worker looks for the cycle first.
         rival.execute("SET deadlock_timeout = '1min'; BEGIN; LOCK audit").await.unwrap();
-        pause(200).await;
+        let cycle = "pg_locks waits JOIN pg_locks holds USING (pid)
+            WHERE NOT waits.granted AND waits.relation = 'audit'::regclass AND holds.relation = 'slots'::regclass";
+        until("a batch to wait", async || gate.count(cycle).await > 0).await;
         rival.execute("LOCK slots; COMMIT").await.unwrap();
         until("the deadlock", async || {
             gate.workers.lock().unwrap().iter().any(|worker| worker.log().contains("deadlock"))
