@@ -210,3 +210,16 @@ async fn filters_narrow_a_discard_which_is_audited() {
     );
     gate.cli("dlq show 3").await.expect(3);
 }
+
+#[tokio::test]
+async fn a_nul_in_the_note_of_a_death_does_not_block_the_dead_queue() {
+    let gate = Rig::start().await;
+    let death = json!({"queue": "q\0", "reason": "rejected", "routing-keys": ["k\0"]});
+    let noted = BasicProperties::default().with_headers(table(json!({"x-death": [death]})));
+    gate.amqp.publish(&gate.name("dead"), &[page("r", 1).with(noted), page("r", 2)]).await;
+    until("both letters", async || gate.count("dead_letters").await == 2).await;
+    let stored = gate
+        .texts("SELECT queue || ' ' || routing_key FROM dead_letters WHERE queue IS NOT NULL")
+        .await;
+    assert_eq!(stored, [r"q\0 k\0"]);
+}
