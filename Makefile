@@ -2,7 +2,7 @@
 SERVERS = scripts/servers run
 FLOWGATE = $(or $(CARGO_TARGET_DIR),target)/release/flowgate
 
-.PHONY: demo run test chaos bench build
+.PHONY: demo run test chaos bench build released
 
 demo: build ## Send a run through two workers, kill one, and count what comes out
 	@$(SERVERS) $(FLOWGATE) demo
@@ -10,14 +10,19 @@ demo: build ## Send a run through two workers, kill one, and count what comes ou
 run: build ## Keep a worker and its servers up until Ctrl-C
 	@$(SERVERS) scripts/run-worker $(FLOWGATE)
 
-test: ## Every test but the long fault tests
+test: released ## Every test but the long fault tests
 	$(SERVERS) cargo test --locked
 
-chaos: ## Every fault test, with 1,000 kills
-	$(SERVERS) cargo test --locked --release --test flowgate faults:: -- --include-ignored --nocapture --test-threads 1
+CHAOS = cargo test --locked --release --test flowgate -- --include-ignored --nocapture --test-threads 1
+chaos: released ## Every fault test, with 1,000 kills; then worker kills on Debian's RabbitMQ 3.10
+	$(SERVERS) $(CHAOS) faults::
+	SERVERS_FROM=debian $(SERVERS) $(CHAOS) faults::steps sigkill_at_random thirty_kills is_full_throughout
 
 bench: ## Time flowgate beside two baselines; BENCH picks scenarios
 	cargo bench --locked --bench speed -- $(BENCH)
+
+released: # The upgrade tests run it
+	@scripts/released-binary >/dev/null
 
 build:
 	cargo build --locked --release

@@ -38,11 +38,7 @@ services:
     hostname: rabbitmq
     restart: unless-stopped
     ports: ["127.0.0.1:5672:5672", "127.0.0.1:15672:15672"]
-    volumes:
-      - rabbitmq:/var/lib/rabbitmq
-      - ./k8s/servers/rabbitmq.conf:/etc/rabbitmq/conf.d/20-flowgate.conf:ro
-      - ./k8s/servers/advanced.config:/etc/rabbitmq/advanced.config:ro
-      - ./k8s/servers/definitions.json:/etc/rabbitmq/definitions.json:ro
+    volumes: ["rabbitmq:/var/lib/rabbitmq"]
     healthcheck:
       <<: *health
       test: [CMD, bash, -c, "</dev/tcp/127.0.0.1/5672"]

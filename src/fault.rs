@@ -49,9 +49,18 @@ pub enum Fault {
     /// Another transaction changed what this one had read: try again at once.
     #[error("another transaction changed the same run")]
     Raced,
+    /// Another worker owns the lane now: stop working on it.
+    #[error("another worker has taken the lane")]
+    LaneLost,
     /// Something in this batch is refused every time: split it to find which.
     #[error("PostgreSQL refused it: {0}")]
     Refused(String),
+}
+
+impl Fault {
+    pub(crate) fn alarm() -> Self {
+        Self::Busy("RabbitMQ blocks publishers: it has a memory or disk alarm".to_owned())
+    }
 }
 
 pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;

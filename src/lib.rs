@@ -12,29 +12,35 @@
 //! | --- | --- |
 //! | `cli`, `web` | parse, call `ops`, render |
 //! | [`ops`] | what an operator can ask or do |
-//! | `worker` | admit, release, clean up, expire |
+//! | `worker` | own lanes, take their input and send their outboxes; run the timers |
+//! | `admission`, `housekeeping` | judge a batch; clean up and expire |
+//! | `outbox`, `backend` | what a transaction sends; the three servers together |
 //! | `broker`, `cache`, `ledger` | RabbitMQ, Redis, PostgreSQL |
-//! | [`rules`] | verdicts, completion, command windows; no I/O, no clock |
+//! | [`rules`] | duplicates, completion, command windows; no I/O, no clock |
 //! | [`message`] | bytes to typed messages, and events; no I/O, no clock |
 //!
 //! # Invariants
 //!
 //! - An input is acknowledged only after its outcome has committed.
-//! - A message reaches `NS.out` only when the broker moves it from a holding queue, and only if
-//!   the transaction that put it there committed. Direct delivery of records is the one exception.
+//! - A message goes out only through the outbox, and leaves that only on a confirm or a trusted receipt.
+//! - Every transaction of a lane's owner checks that it still owns the lane.
 //! - PostgreSQL is the truth. Redis holds only facts that cannot change, so losing it costs speed.
 //! - Time is PostgreSQL's clock, and idleness is measured by ticks that travel with the messages.
 //! - An outage never makes a dead letter.
 
+mod admission;
+mod backend;
 mod broker;
 mod cache;
 #[doc(hidden)]
 pub mod cli;
 pub mod config;
 mod fault;
+mod housekeeping;
 mod ledger;
 pub mod message;
 pub mod ops;
+mod outbox;
 mod retry;
 pub mod rules;
 mod telemetry;

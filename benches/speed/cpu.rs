@@ -17,16 +17,12 @@ pub fn seconds(id: u32) -> f64 {
 }
 
 impl crate::Bench {
-    /// For the brokers, PostgreSQL and Redis.
+    /// For the broker, PostgreSQL and Redis.
     pub fn server_seconds(&self) -> [f64; 3] {
-        let of = |servers: &crate::Servers, name: &str| {
-            let record = fs::read_to_string(servers.dir().join(format!("{name}.pid"))).unwrap();
+        ["rabbitmq", "postgres", "redis"].map(|name| {
+            let record =
+                fs::read_to_string(self.servers.dir().join(format!("{name}.pid"))).unwrap();
             seconds(record.split(' ').next().unwrap().parse().unwrap())
-        };
-        [
-            of(&self.tuned, "rabbitmq") + of(&self.stock, "rabbitmq"),
-            of(&self.tuned, "postgres"),
-            of(&self.tuned, "redis"),
-        ]
+        })
     }
 }

@@ -19,19 +19,18 @@ use rig::{Rig, Servers, Settings};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// One Redis, one PostgreSQL, and two brokers of which one is at work at a time.
+/// One of each server, with their stock settings.
 pub struct Bench {
-    tuned: Servers,
-    stock: Servers,
+    servers: Servers,
     /// Each figure is the median of this many.
     rounds: usize,
 }
 
 impl Bench {
-    /// A fresh namespace on the tuned broker, unless `settings` name another, with no worker running.
+    /// A fresh namespace with no worker running.
     async fn rig(&self, settings: Settings<'_>) -> Rig {
         let urls = ["AMQP", "REDIS", "DATABASE"]
-            .map(|server| (format!("{server}_URL"), self.tuned.url(server)));
+            .map(|server| (format!("{server}_URL"), self.servers.url(server)));
         let urls = urls.iter().map(|(name, url)| (name.as_str(), url.as_str()));
         let rig = Rig::idle(&Vec::from_iter(urls.chain(settings.iter().copied()))).await;
         rig.redis::<()>(&["FLUSHALL"]);
@@ -53,13 +52,7 @@ async fn main() {
         return baselines::run(name).await.unwrap();
     }
     let rounds = std::env::var("ROUNDS").map_or(3, |rounds| rounds.parse().unwrap());
-    let bench = Bench {
-        tuned: Servers::with(&["rabbitmq", "redis", "postgres"]).await,
-        stock: Servers::new(),
-        rounds,
-    };
-    bench.stock.advanced_config("[].");
-    bench.stock.start(&["rabbitmq"]).await;
+    let bench = Bench { servers: Servers::with(&["rabbitmq", "redis", "postgres"]).await, rounds };
     macro_rules! scenarios {
         ($($module:ident::$name:ident),*) => {{
             let known = [$(stringify!($name)),*];

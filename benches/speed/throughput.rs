@@ -12,11 +12,9 @@ use crate::rig::{command, expect};
 const CEILING: Contender<'_> = Contender::Baseline("ceiling");
 
 pub async fn headline(bench: &Bench) {
-    let stock = bench.stock.url("AMQP");
-    let entries: [Entry<'_>; 5] = [
+    let entries: [Entry<'_>; 4] = [
         ("textbook", &[], TEXTBOOK),
-        ("exact, stock broker", &[("AMQP_URL", &stock)], EXACT),
-        ("exact, shipped broker settings", &[], EXACT),
+        ("exact", &[], EXACT),
         ("direct", &[], DIRECT),
         ("ceiling", &[], CEILING),
     ];
@@ -92,7 +90,7 @@ pub async fn rerun(bench: &Bench) {
 /// 2 ms more for each round trip to each server. The proxies run on the same cores.
 pub async fn distance(bench: &Bench) {
     let delayed =
-        async |server| Proxy::delaying(&bench.tuned.url(server), Duration::from_millis(2)).await;
+        async |server| Proxy::delaying(&bench.servers.url(server), Duration::from_millis(2)).await;
     let (amqp, redis, database) =
         (delayed("AMQP").await, delayed("REDIS").await, delayed("DATABASE").await);
     let far =

@@ -28,12 +28,6 @@ spec:
             tcpSocket: { port: 5672 }
           volumeMounts:
             - { name: data, mountPath: /var/lib/rabbitmq }
-            - { name: settings, subPath: rabbitmq.conf, mountPath: /etc/rabbitmq/conf.d/20-flowgate.conf }
-            - { name: settings, subPath: advanced.config, mountPath: /etc/rabbitmq/advanced.config }
-            - { name: settings, subPath: definitions.json, mountPath: /etc/rabbitmq/definitions.json }
-      volumes:
-        - name: settings
-          configMap: { name: rabbitmq }
   volumeClaimTemplates:
     - metadata: { name: data }
       spec:

@@ -6,10 +6,9 @@ use lapin::BasicProperties;
 use lapin::protocol::basic::parse_properties;
 use lapin::types::{AMQPValue, ShortString};
 use serde_json::{Map, Value};
-use uuid::Uuid;
 
 use super::properties::*;
-use crate::message::{MAX_PROPERTIES, Refusal, digest};
+use crate::message::{Fingerprint, MAX_PROPERTIES, Refusal, digest};
 
 /// A message as it was published.
 #[derive(Clone, Debug)]
@@ -28,6 +27,14 @@ impl Envelope {
         self.properties.headers().iter().flatten()
     }
 
+    pub(super) fn headers_where(
+        &self,
+        keep: impl Fn(&str) -> bool,
+    ) -> BTreeMap<ShortString, AMQPValue> {
+        let kept = self.headers().filter(|(name, _)| keep(name.as_str()));
+        kept.map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
+
     /// A header that holds text.
     pub fn header(&self, name: &str) -> Option<&str> {
         as_text(self.properties.headers().as_ref()?.inner().get(name)?)
@@ -37,9 +44,9 @@ impl Envelope {
         self.header(ID_HEADER)
     }
 
-    /// The transaction that a held message belongs to.
-    pub fn stamp(&self) -> Option<Uuid> {
-        self.header(STAMP_HEADER)?.parse().ok()
+    /// Its `x-flowgate-batch`.
+    pub fn batch(&self) -> Option<&str> {
+        self.header(BATCH_HEADER)
     }
 
     /// The queue that a replay was on its way back to.
@@ -55,21 +62,10 @@ impl Envelope {
         Some((as_text(death.get("queue")?)?, as_text(death.get("reason")?)?, as_text(key)?))
     }
 
-    /// Roughly the memory that it takes.
-    pub(super) fn size(&self) -> usize {
-        fn weigh(value: &AMQPValue) -> usize {
-            64 + match value {
-                AMQPValue::LongString(text) => text.len(),
-                AMQPValue::ByteArray(bytes) => bytes.len(),
-                AMQPValue::FieldArray(array) => array.into_iter().map(weigh).sum(),
-                AMQPValue::FieldTable(table) => {
-                    table.into_iter().map(|(name, value)| name.len() + weigh(value)).sum()
-                }
-                _ => 0,
-            }
-        }
-        self.body.len()
-            + self.headers().map(|(name, value)| name.len() + weigh(value)).sum::<usize>()
+    /// Removes the broker's notes on its deaths.
+    pub fn drop_death_notes(&mut self) {
+        let headers = self.headers_where(|name| !is_death_note(name));
+        self.properties = std::mem::take(&mut self.properties).with_headers(headers.into());
     }
 
     /// Refuses properties that could not be published again.
@@ -102,12 +98,10 @@ impl Envelope {
     }
 
     /// Equal for every delivery of one message.
-    pub fn fingerprint(&self) -> Uuid {
-        let headers = self.headers().filter(|(name, _)| !counts_deliveries(name.as_str()));
-        let headers: BTreeMap<_, _> =
-            headers.map(|(name, value)| (name.clone(), value.clone())).collect();
+    pub fn fingerprint(&self) -> Fingerprint {
+        let headers = self.headers_where(|name| !counts_deliveries(name));
         let properties = encode(&self.properties.clone().with_headers(headers.into()));
-        digest(&[self.routing_key.as_bytes(), &properties, &self.body])
+        Fingerprint(digest(&[self.routing_key.as_bytes(), &properties, &self.body]))
     }
 
     /// The routing key as an AMQP short string, then the properties in AMQP's own encoding.

@@ -1,5 +1,6 @@
 //! One connection with one channel.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use lapin::options::QueueDeclareOptions;
@@ -8,7 +9,9 @@ use lapin::uri::AMQPUri;
 use lapin::{Channel, Connection, ConnectionProperties, ErrorKind};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Names, wire};
+use super::properties::short;
+use super::wire::{self, Observed};
+use super::{Names, Version};
 use crate::fault::{Result, Server};
 
 /// Creating a quorum queue or electing its leader takes seconds on a busy cluster.
@@ -19,13 +22,14 @@ pub struct Link {
     pub(super) connection: Connection,
     pub(super) channel: Channel,
     pub(super) names: Names,
-    _cut: DropGuard,
+    pub(super) observed: Arc<Observed>,
+    cut: DropGuard,
 }
 
 /// What the broker reports of a queue.
 #[derive(Clone, Copy, Debug)]
 pub struct QueueState {
-    /// Not counting those that a consumer holds or that are being released.
+    /// Not counting those that a consumer holds.
     pub ready: u32,
     pub consumers: u32,
 }
@@ -37,16 +41,30 @@ impl Link {
         ca_pem: Option<String>,
         names: Names,
     ) -> Result<Self> {
-        let cut = CancellationToken::new();
+        let (cut, observed) = (CancellationToken::new(), Arc::<Observed>::default());
         let guard = cut.clone().drop_guard();
         let properties = ConnectionProperties::default().with_connection_name(name.into());
-        let connection = wire::connect(uri, properties, ca_pem, cut).await?;
+        let connection = wire::connect(uri, properties, ca_pem, cut, observed.clone()).await?;
         let channel = connection.create_channel().await?;
-        Ok(Self { connection, channel, names, _cut: guard })
+        Ok(Self { connection, channel, names, observed, cut: guard })
     }
 
     pub fn is_open(&self) -> bool {
         self.connection.status().connected() && self.channel.status().connected()
+    }
+
+    /// The broker has stopped reading from this connection, because of a memory or disk alarm.
+    pub fn is_blocked(&self) -> bool {
+        self.connection.status().blocked()
+    }
+
+    /// The broker ended the connection or its channel, as opposed to the network.
+    pub fn was_closed_by_broker(&self) -> bool {
+        self.observed.was_closed_by_broker()
+    }
+
+    pub fn version(&self) -> Version {
+        self.observed.version()
     }
 
     /// Looks at a queue by its full name, without creating it.
@@ -55,10 +73,7 @@ impl Link {
             // The broker closes the channel if the queue is missing.
             let channel = self.connection.create_channel().await?;
             let options = QueueDeclareOptions { passive: true, ..Default::default() };
-            match channel
-                .queue_declare(super::properties::short(queue), options, Default::default())
-                .await
-            {
+            match channel.queue_declare(short(queue), options, Default::default()).await {
                 Ok(queue) => Ok(Some(QueueState {
                     ready: queue.message_count(),
                     consumers: queue.consumer_count(),
@@ -70,8 +85,33 @@ impl Link {
         Server::RabbitMq.within(CALL_TIMEOUT, inspect).await
     }
 
+    /// Deletes a queue by its full name. A failure leaves the link open.
+    pub async fn delete_queue(&self, queue: &str) -> Result<()> {
+        let delete = async {
+            let channel = self.connection.create_channel().await?;
+            channel.queue_delete(short(queue), Default::default()).await
+        };
+        Server::RabbitMq.within(CALL_TIMEOUT, delete).await.map(drop)
+    }
+
+    /// Succeeds if the broker answers a call.
+    pub async fn ping(&self) -> Result<()> {
+        Server::RabbitMq.within(CALL_TIMEOUT, self.connection.create_channel()).await.map(drop)
+    }
+
+    /// Lifts the limit on unread deliveries, so that the answer to a call can get past them.
+    pub fn read_on(&self) {
+        self.observed.read_on();
+    }
+
+    /// Drops the socket without a word.
+    pub fn cut(&self) {
+        self.cut.token().cancel();
+    }
+
     /// Closes politely, so that the broker has seen every acknowledgement.
     pub async fn close(&self) {
+        self.read_on();
         let close = async {
             self.channel.close(200, "done".into()).await?;
             self.connection.close(200, "done".into()).await
@@ -83,7 +123,11 @@ impl Link {
 
 /// The broker also answers 404 for a queue whose node is down, in other words.
 fn is_missing(error: &lapin::Error) -> bool {
+    is_refusal(error, AMQPSoftError::NOTFOUND, "no queue")
+}
+
+/// Whether the broker closed a channel with this code and these words.
+pub(super) fn is_refusal(error: &lapin::Error, code: AMQPSoftError, words: &str) -> bool {
     matches!(error.kind(), ErrorKind::ProtocolError(error)
-        if *error.kind() == AMQPErrorKind::Soft(AMQPSoftError::NOTFOUND)
-            && error.get_message().as_str().contains("no queue"))
+        if *error.kind() == AMQPErrorKind::Soft(code) && error.get_message().as_str().contains(words))
 }

@@ -1,19 +1,17 @@
-//! The broker's HTTP API, for what AMQP cannot see: policies, versions and bindings.
+//! The broker's HTTP API, for what AMQP cannot see: arguments, policies and bindings.
 
 use std::time::Duration;
 
-use anyhow::Context;
-use reqwest::{Client, Method, RequestBuilder, StatusCode};
+use reqwest::{Client, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use url::Url;
 
-use super::{Hold, Names};
+use super::Names;
+use super::policies::{InputQueue, Policy};
 use crate::config::Config;
-
-/// A queue obeys only its highest-priority policy, so one above all others shields it.
-const SHIELD_PRIORITY: i64 = 1_000_000;
+use crate::message::Queue;
 
 /// A client for one virtual host.
 pub struct Management {
@@ -25,13 +23,8 @@ pub struct Management {
 }
 
 #[derive(Deserialize)]
-struct Policy {
-    name: String,
-    pattern: String,
-    #[serde(rename = "apply-to")]
-    apply_to: String,
-    priority: i64,
-    definition: Map<String, Value>,
+struct QueuePage {
+    arguments: Map<String, Value>,
 }
 
 impl Management {
@@ -55,21 +48,15 @@ impl Management {
         }))
     }
 
-    fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+    async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> reqwest::Result<T> {
         let mut url = self.base.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().push("api").extend(path);
         }
-        self.http.request(method, url).basic_auth(&self.login.0, Some(&self.login.1))
-    }
-
-    async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> reqwest::Result<T> {
-        self.request(Method::GET, path).send().await?.error_for_status()?.json().await
-    }
-
-    pub async fn version(&self) -> anyhow::Result<String> {
-        let overview: Value = self.get(&["overview"]).await?;
-        Ok(overview["rabbitmq_version"].as_str().context("the overview has no version")?.to_owned())
+        let request = self.http.get(url).basic_auth(&self.login.0, Some(&self.login.1));
+        let answer = async { request.send().await?.error_for_status()?.json().await };
+        // The URL's query may hold a password.
+        answer.await.map_err(reqwest::Error::without_url)
     }
 
     /// The queues and exchanges that are bound to `NS.out`.
@@ -83,63 +70,24 @@ impl Management {
         Ok(names)
     }
 
-    /// Installs the shielding policy. Returns false if this user may not set policies.
-    pub async fn shield(&self) -> anyhow::Result<bool> {
-        let policy = json!({
-            "pattern": format!("^{}(flows|commands|returns)$", self.names.of("hold.").replace('.', "\\.")),
-            "apply-to": "queues",
-            "priority": SHIELD_PRIORITY,
-            "definition": { "overflow": "reject-publish", "dead-letter-strategy": "at-least-once" },
-        });
-        let path = ["policies", &self.vhost, &self.names.of("shield")];
-        let response = self.request(Method::PUT, &path).json(&policy).send().await?;
-        if matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
-            return Ok(false);
-        }
-        Ok(response.error_for_status().map(|_| true)?)
-    }
-
-    /// A sentence for each policy that would make a holding queue lose messages or release them unjudged.
-    ///
-    /// A queue's own page reports its policy only with statistics, seconds late or never. So this
-    /// reads the policies and picks as the broker does, which also works before the queue exists.
-    pub async fn hazards(&self) -> anyhow::Result<Vec<String>> {
-        let mut hazards = Vec::new();
-        for (kind, path) in [("policy", "policies"), ("operator policy", "operator-policies")] {
-            let policies: Vec<Policy> = self.get(&[path, &self.vhost]).await?;
-            for queue in Hold::ALL.map(|hold| self.names.of(hold.as_str())) {
-                let matching: Vec<_> =
-                    policies.iter().filter(|policy| policy.applies_to(&queue)).collect();
-                // Among equal priorities the broker's choice is not defined.
-                let highest = matching.iter().map(|policy| policy.priority).max();
-                for policy in matching.iter().filter(|policy| Some(policy.priority) == highest) {
-                    hazards.extend(
-                        policy
-                            .unsafe_key()
-                            .map(|key| format!("{kind} {:?} sets {key} on {queue}", policy.name)),
-                    );
+    /// The input queues that exist, each with the policies that it obeys.
+    pub async fn input_queues(&self) -> anyhow::Result<Vec<InputQueue>> {
+        let policies: Vec<Policy> = self.get(&["policies", &self.vhost]).await?;
+        let operator_policies: Vec<Policy> = self.get(&["operator-policies", &self.vhost]).await?;
+        let mut queues = Vec::new();
+        for name in Queue::ALL.map(|queue| self.names.of(queue.as_str())) {
+            match self.get(&["queues", &self.vhost, &name]).await {
+                Ok(QueuePage { arguments }) => {
+                    queues.push(InputQueue::new(name, arguments, &policies, &operator_policies));
                 }
+                Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => {}
+                Err(error) => return Err(error.into()),
             }
         }
-        Ok(hazards)
-    }
-}
-
-impl Policy {
-    fn applies_to(&self, queue: &str) -> bool {
-        // A pattern that cannot be read here is taken to match: that errs toward refusing.
-        let matches =
-            fancy_regex::Regex::new(&self.pattern).and_then(|pattern| pattern.is_match(queue));
-        matches!(self.apply_to.as_str(), "all" | "queues" | "quorum_queues")
-            && matches.unwrap_or(true)
+        Ok(queues)
     }
 
-    fn unsafe_key(&self) -> Option<&str> {
-        let is_unsafe = |(key, value): &(&String, &Value)| match key.as_str() {
-            "overflow" => *value != "reject-publish",
-            "message-ttl" | "expires" | "delivery-limit" | "dead-letter-routing-key" => true,
-            _ => false,
-        };
-        self.definition.iter().find(is_unsafe).map(|(key, _)| key.as_str())
+    pub fn vhost(&self) -> &str {
+        &self.vhost
     }
 }

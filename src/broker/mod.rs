@@ -6,27 +6,36 @@ mod link;
 pub mod management;
 mod outgoing;
 mod outlet;
+mod policies;
 mod properties;
+mod receipts;
 mod topology;
+mod version;
 mod wire;
+mod witness;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use lapin::uri::AMQPUri;
+use tokio::sync::Mutex;
 
 pub use envelope::Envelope;
-pub use inbox::{Acks, Delivery, Inbox, Prefetch};
+pub use inbox::{Acks, Delivery, Inbox};
 pub use link::Link;
-pub use outgoing::{Outgoing, Path};
-pub use outlet::Outlet;
-pub use topology::{Hold, Names};
+pub use outgoing::Outgoing;
+pub use outlet::{Confirm, Outlet};
+pub use policies::InputQueue;
+pub use receipts::{LaneOutlet, OldReceipts, Receipt, Route};
+pub use topology::Names;
+pub use version::Version;
+pub use witness::DEAD_NODE_PATIENCE;
 
 use crate::config::Config;
 use crate::fault::{Fault, Result, Server};
 
-/// The broker drops a frozen worker after two missed beats, and hands its deliveries to others.
+/// The broker drops a frozen worker after two missed beats, and its lanes go to others.
 const HEARTBEAT_SECONDS: u16 = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -51,13 +60,17 @@ impl Broker {
         Self { names: Names::new(&config.namespace), config, preferred }
     }
 
+    /// How many addresses `amqp_url` lists.
+    pub fn addresses(&self) -> usize {
+        self.config.amqp_url.all().len()
+    }
+
     /// `role` names the connection in the broker's management pages.
     pub async fn connect(&self, role: &str) -> Result<Link> {
-        let urls = self.config.amqp_url.all();
         let mut fault = Server::RabbitMq.away("FLOWGATE_AMQP_URL is not set");
         let first = self.preferred.load(Ordering::Relaxed);
-        for turn in first..first + urls.len() {
-            match self.dial(&urls[turn % urls.len()], role).await {
+        for turn in first..first + self.addresses() {
+            match self.connect_to(turn, role).await {
                 Ok(link) => {
                     self.preferred.store(turn, Ordering::Relaxed);
                     return Ok(link);
@@ -68,12 +81,46 @@ impl Broker {
         Err(fault)
     }
 
-    async fn dial(&self, url: &url::Url, role: &str) -> Result<Link> {
-        let mut uri = address(url)?;
+    /// Connects to one address, counting round the list.
+    pub async fn connect_to(&self, index: usize, role: &str) -> Result<Link> {
+        let mut uri = address(&self.config.amqp_url.all()[index % self.addresses()])?;
         uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
         let name = format!("flowgate {} {role}", self.config.namespace);
         let link = Link::open(uri, name, self.config.ca_pem.clone(), self.names.clone());
         Server::RabbitMq.within(CONNECT_TIMEOUT, link).await
+    }
+}
+
+/// A link that is opened when it is first wanted, and again once it has closed.
+pub struct SharedLink {
+    broker: Broker,
+    role: &'static str,
+    current: Mutex<Option<Arc<Link>>>,
+}
+
+impl SharedLink {
+    pub fn new(broker: Broker, role: &'static str) -> Self {
+        Self { broker, role, current: Mutex::new(None) }
+    }
+
+    pub async fn get(&self) -> Result<Arc<Link>> {
+        let mut current = self.current.lock().await;
+        let link = match current.take().filter(|link| link.is_open()) {
+            Some(link) => link,
+            None => Arc::new(self.broker.connect(self.role).await?),
+        };
+        Ok(current.insert(link).clone())
+    }
+
+    /// Gives up on a link that has stopped answering.
+    pub async fn discard(&self, link: &Arc<Link>) {
+        self.current.lock().await.take_if(|current| Arc::ptr_eq(current, link));
+    }
+
+    pub async fn close(&self) {
+        if let Some(link) = self.current.lock().await.take() {
+            link.close().await;
+        }
     }
 }
 

@@ -2,28 +2,23 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use lapin::BasicProperties;
+use lapin::protocol::basic::parse_properties;
 use lapin::types::{AMQPValue, ShortString};
 
+use super::Envelope;
 use super::properties::*;
-use super::{Envelope, Hold};
 use crate::message::event::Event;
 
 const PERSISTENT: u8 = 2;
 
-/// The way that a message takes to its consumers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Path {
-    Held(Hold),
-    Direct,
-}
-
 /// A message to publish.
 #[derive(Debug)]
 pub struct Outgoing<'a> {
-    pub(super) routing_key: &'a str,
-    pub(super) body: Cow<'a, [u8]>,
+    pub routing_key: &'a str,
+    pub body: Cow<'a, [u8]>,
     /// All but the headers, which are still open to additions.
     properties: BasicProperties,
     headers: BTreeMap<ShortString, AMQPValue>,
@@ -31,30 +26,33 @@ pub struct Outgoing<'a> {
 
 impl Envelope {
     /// The message as it goes out for the first time. A producer's `x-flowgate-*` headers are dropped.
-    pub fn forward(&self, id: &str, path: Path) -> Outgoing<'_> {
-        let mut outgoing = self.outgoing(path, |name| !name.starts_with(OURS));
+    pub fn forward(&self, id: &str) -> Outgoing<'_> {
+        let mut outgoing = self.outgoing(|name| !name.starts_with(OURS));
         outgoing.set(ID_HEADER, id);
         outgoing
     }
 
     /// A message that has been out before, without the broker's notes on its deaths.
-    pub fn resend(&self, hold: Hold, queue: Option<&str>) -> Outgoing<'_> {
-        let is_note = |name: &str| {
-            ["x-death", "x-first-death-", "x-last-death-"].iter().any(|n| name.starts_with(n))
-        };
-        let mut outgoing = self.outgoing(Path::Held(hold), |name| !is_note(name));
-        queue.into_iter().for_each(|queue| outgoing.set(QUEUE_HEADER, queue));
+    pub fn resend(&self) -> Outgoing<'_> {
+        self.outgoing(|name| !is_death_note(name) && name != QUEUE_HEADER)
+    }
+
+    /// A message from a holding queue of version 1, with the properties that were set aside there.
+    pub fn release(&self) -> Outgoing<'_> {
+        let mut outgoing = self.outgoing(|_| true);
+        if let Some(expiration) = outgoing.headers.remove("x-flowgate-expiration") {
+            let expiration = short(as_text(&expiration).unwrap_or_default());
+            outgoing.properties = outgoing.properties.with_expiration(expiration);
+        }
+        if let Some(AMQPValue::LongInt(priority)) = outgoing.headers.remove("x-flowgate-priority") {
+            outgoing.properties = outgoing.properties.with_priority(priority as u8);
+        }
         outgoing
     }
 
-    fn outgoing(&self, path: Path, keep: impl Fn(&str) -> bool) -> Outgoing<'_> {
+    fn outgoing(&self, keep: impl Fn(&str) -> bool) -> Outgoing<'_> {
         let from = &self.properties;
-        let kept = self
-            .headers()
-            .filter(|(name, _)| keep(name.as_str()) && !counts_deliveries(name.as_str()));
-        let mut headers: BTreeMap<_, _> =
-            kept.map(|(name, value)| (name.clone(), value.clone())).collect();
-        let mut set_aside = |name: &str, value| headers.insert([OURS, name].concat().into(), value);
+        let mut headers = self.headers_where(|name| keep(name) && !counts_deliveries(name));
 
         // lapin can set a property but not clear one, so those that stay are copied.
         let mut properties = BasicProperties::default().with_delivery_mode(PERSISTENT);
@@ -66,29 +64,18 @@ impl Envelope {
             )*};
         }
         copy!(content_type => with_content_type, content_encoding => with_content_encoding,
-            correlation_id => with_correlation_id, reply_to => with_reply_to, message_id => with_message_id,
-            timestamp => with_timestamp, kind => with_type, app_id => with_app_id, cluster_id => with_cluster_id);
+            priority => with_priority, correlation_id => with_correlation_id, reply_to => with_reply_to,
+            expiration => with_expiration, message_id => with_message_id, timestamp => with_timestamp,
+            kind => with_type, app_id => with_app_id, cluster_id => with_cluster_id);
         // The broker refuses a `user_id` other than the publisher's login.
         if let Some(user) = from.user_id() {
-            set_aside("user-id", text(user.as_str()));
-        }
-        // Expiry in a holding queue would release the message unjudged.
-        match (from.expiration(), path) {
-            (Some(expiration), Path::Held(_)) => {
-                drop(set_aside("expiration", text(expiration.as_str())))
-            }
-            _ => copy!(expiration => with_expiration),
-        }
-        // A quorum queue reorders by priority, which would let an event overtake its records.
-        match (from.priority(), path) {
-            (Some(priority), Path::Held(Hold::Flows)) => {
-                drop(set_aside("priority", AMQPValue::LongInt((*priority).into())))
-            }
-            _ => copy!(priority => with_priority),
+            headers.insert("x-flowgate-user-id".into(), text(user.as_str()));
         }
         // The broker would route by these again.
         for (name, aside) in [("CC", "x-flowgate-cc"), ("BCC", "x-flowgate-bcc")] {
-            headers.remove(name).map(|keys| headers.insert(aside.into(), keys));
+            if let Some(keys) = headers.remove(name) {
+                headers.insert(aside.into(), keys);
+            }
         }
         Outgoing {
             routing_key: &self.routing_key,
@@ -115,6 +102,23 @@ impl<'a> Outgoing<'a> {
         outgoing
     }
 
+    /// The inverse of [`encode_properties`](Self::encode_properties).
+    pub fn decode(routing_key: &'a str, properties: &[u8], body: &'a [u8]) -> Option<Self> {
+        let (_, properties) = parse_properties(properties).ok()?;
+        let headers = properties.headers().as_ref().map(|table| table.inner().clone());
+        Some(Self {
+            routing_key,
+            body: body.into(),
+            properties,
+            headers: headers.unwrap_or_default(),
+        })
+    }
+
+    /// Takes the properties and headers, in AMQP's own encoding.
+    pub fn encode_properties(&mut self) -> Vec<u8> {
+        encode(&self.take_properties())
+    }
+
     /// Sets the `message_id`, and keeps a different one in a header.
     #[must_use]
     pub fn with_message_id(mut self, id: &str) -> Self {
@@ -127,11 +131,46 @@ impl<'a> Outgoing<'a> {
         self
     }
 
-    pub(super) fn stamp(&mut self, stamp: &str) {
-        self.set(STAMP_HEADER, stamp);
+    #[must_use]
+    pub fn with_priority(mut self, priority: u8) -> Self {
+        self.properties = self.properties.with_priority(priority);
+        self
     }
 
-    fn set(&mut self, header: &'static str, value: &str) {
+    /// Addresses it to the one queue that it goes back to.
+    #[must_use]
+    pub fn returning_to(mut self, queue: &str) -> Self {
+        self.set(QUEUE_HEADER, queue);
+        self
+    }
+
+    pub fn return_queue(&self) -> Option<&str> {
+        as_text(self.headers.get(QUEUE_HEADER)?)
+    }
+
+    pub fn public_id(&self) -> Option<&str> {
+        as_text(self.headers.get(ID_HEADER)?)
+    }
+
+    pub fn expiration(&self) -> Option<Duration> {
+        let millis = self.properties.expiration().as_ref()?.as_str().parse().ok()?;
+        Some(Duration::from_millis(millis))
+    }
+
+    pub fn set_expiration(&mut self, left: Duration) {
+        let millis = left.as_millis().to_string();
+        self.properties = std::mem::take(&mut self.properties).with_expiration(short(&millis));
+    }
+
+    pub fn into_envelope(mut self) -> Envelope {
+        Envelope {
+            properties: self.take_properties(),
+            routing_key: self.routing_key.to_owned(),
+            body: self.body.into_owned(),
+        }
+    }
+
+    pub(super) fn set(&mut self, header: &'static str, value: &str) {
         self.headers.insert(header.into(), text(value));
     }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 pub const OURS: &str = "x-flowgate-";
 pub const ID_HEADER: &str = "x-flowgate-id";
-pub const STAMP_HEADER: &str = "x-flowgate-batch";
+pub const BATCH_HEADER: &str = "x-flowgate-batch";
 pub const QUEUE_HEADER: &str = "x-flowgate-queue";
 /// Holds, as they came, properties that lapin cannot read.
 pub const UNREADABLE_HEADER: &str = "x-flowgate-unreadable";
@@ -34,6 +34,11 @@ pub fn encode(properties: &BasicProperties) -> Vec<u8> {
 /// Headers that a quorum queue adds on delivery.
 pub fn counts_deliveries(name: &str) -> bool {
     matches!(name, "x-delivery-count" | "x-acquired-count")
+}
+
+/// Headers that the broker adds when it dead-letters a message.
+pub fn is_death_note(name: &str) -> bool {
+    ["x-death", "x-first-death-", "x-last-death-"].iter().any(|note| name.starts_with(note))
 }
 
 pub fn short(text: &str) -> ShortString {

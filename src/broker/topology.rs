@@ -1,6 +1,6 @@
 //! The exchanges and queues of a namespace.
 
-use lapin::ExchangeKind::{self, Fanout, Headers, Topic};
+use lapin::ExchangeKind::{self, Direct, Fanout, Headers, Topic};
 use lapin::options::{ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable};
 
@@ -9,36 +9,13 @@ use super::link::CALL_TIMEOUT;
 use super::properties::{QUEUE_HEADER, short, text};
 use crate::config::Namespace;
 use crate::fault::{Result, Server};
-use crate::message::{Kind, Queue};
+use crate::message::{Kind, Lane, LaneName, Queue};
 
 /// RabbitMQ 4 dead-letters after 20 deliveries, and every crash counts as one. `-1` lifts the
 /// limit there, but on 3.x it means "drop on the first requeue".
 const DELIVERY_LIMIT: i64 = 1_000_000_000;
-/// A full holding queue refuses publishes, which keeps a backlog in the input queues.
-const HOLD_MESSAGES: i64 = 50_000;
-const HOLD_BYTES: i64 = 256 << 20;
-
-/// A holding queue: where messages wait until their transaction's outcome is known.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hold {
-    Flows,
-    Commands,
-    /// Replays that go back to the one queue that rejected them.
-    Returns,
-}
-
-impl Hold {
-    pub const ALL: [Self; 3] = [Self::Flows, Self::Commands, Self::Returns];
-
-    /// The name of the queue, and of the exchange in front of it, after the namespace.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Flows => "hold.flows",
-            Self::Commands => "hold.commands",
-            Self::Returns => "hold.returns",
-        }
-    }
-}
+/// A reader that stops, as a pager does, must not fill the broker.
+const LISTENER_BYTES: i64 = 256 << 20;
 
 /// The AMQP names of a namespace.
 #[derive(Clone, Debug)]
@@ -49,6 +26,11 @@ impl Names {
     pub const OUTPUT: &str = "out";
     pub const TICK: &str = "tick";
     pub const RETURN: &str = "return";
+    /// Lies between the lanes' exchanges and `NS.out`. If `NS.out` is deleted, its alternate
+    /// exchange keeps messages from ending in a receipt queue alone.
+    const ONWARD: &str = "onward";
+    /// Reaches each receipt and witness queue by its name.
+    pub(super) const NOTES: &str = "notes";
 
     pub fn new(namespace: &Namespace) -> Self {
         Self(format!("{namespace}."))
@@ -63,9 +45,30 @@ impl Names {
         name.strip_prefix(&self.0)
     }
 
-    /// Every queue, by its name after the namespace.
-    pub fn queues() -> impl Iterator<Item = &'static str> {
-        Queue::ALL.map(Queue::as_str).into_iter().chain(Hold::ALL.map(Hold::as_str))
+    /// The exchange that a lane sends to.
+    pub(super) fn send(lane: &LaneName) -> String {
+        format!("send.{lane}")
+    }
+
+    /// The exchange through which a lane returns a replay to one queue.
+    pub(super) fn send_back(lane: &LaneName) -> String {
+        format!("return.{lane}")
+    }
+
+    /// Whether what is published to this exchange is on its way to `NS.out`.
+    pub fn leads_out(exchange: &str) -> bool {
+        exchange == Self::OUTPUT || exchange.starts_with("send.")
+    }
+
+    /// Whether what is published to this exchange is on its way back to one queue.
+    pub fn leads_back(exchange: &str) -> bool {
+        exchange.split('.').next() == Some(Self::RETURN)
+    }
+
+    fn lane_exchanges() -> impl Iterator<Item = String> {
+        Lane::all()
+            .into_iter()
+            .flat_map(|lane| [Self::send(&lane.name), Self::send_back(&lane.name)])
     }
 }
 
@@ -74,12 +77,7 @@ impl Link {
     pub async fn declare_inputs(&self) -> Result<()> {
         let dead = Queue::Dead.as_str();
         for queue in Queue::ALL {
-            let mut arguments = FieldTable::default();
-            // Dead letters keep their order too, so that a replay sends an event after its records.
-            if matches!(queue, Queue::Commands | Queue::Dead) {
-                arguments.insert("x-single-active-consumer".into(), true.into());
-            }
-            self.quorum_queue(queue.as_str(), arguments).await?;
+            self.input_queue(queue).await?;
         }
         self.exchange(dead, Fanout, None).await?;
         self.bind(&self.names.of(dead), dead, "", FieldTable::default()).await?;
@@ -100,22 +98,12 @@ impl Link {
         self.exchange(Names::TICK, Fanout, None).await?;
         self.bind(&self.names.of(Queue::Flows.as_str()), Names::TICK, "", FieldTable::default())
             .await?;
+        self.exchange(Names::NOTES, Direct, None).await?;
         self.exchange(Names::RETURN, Headers, Some(Queue::Dead.as_str())).await?;
-        for hold in Hold::ALL {
-            let onward = if hold == Hold::Returns { Names::RETURN } else { Names::OUTPUT };
-            let mut arguments = FieldTable::default();
-            arguments
-                .insert("x-single-active-consumer".into(), true.into())
-                .insert("x-dead-letter-exchange".into(), text(self.names.of(onward)))
-                .insert("x-dead-letter-strategy".into(), text("at-least-once"))
-                .insert("x-overflow".into(), text("reject-publish"))
-                .insert("x-max-length".into(), AMQPValue::LongLongInt(HOLD_MESSAGES))
-                .insert("x-max-length-bytes".into(), AMQPValue::LongLongInt(HOLD_BYTES));
-            self.quorum_queue(hold.as_str(), arguments).await?;
-            // A fanout, so that a held message keeps the routing key that it will go out with.
-            self.exchange(hold.as_str(), Fanout, None).await?;
-            self.bind(&self.names.of(hold.as_str()), hold.as_str(), "", FieldTable::default())
-                .await?;
+        self.lead_to(Names::ONWARD, Names::OUTPUT, Some(Queue::Dead.as_str())).await?;
+        for Lane { name, .. } in Lane::all() {
+            self.lead_to(&Names::send(&name), Names::ONWARD, None).await?;
+            self.lead_to(&Names::send_back(&name), Names::RETURN, None).await?;
         }
         Ok(())
     }
@@ -133,9 +121,10 @@ impl Link {
     pub async fn declare_listener(&self, patterns: &[String]) -> Result<String> {
         let name = self.names.of(&format!("tail.{}", uuid::Uuid::new_v4().simple()));
         let options = QueueDeclareOptions { exclusive: true, ..Default::default() };
-        // A reader that stops, as a pager does, must not fill the broker.
         let mut limit = FieldTable::default();
-        limit.insert("x-max-length-bytes".into(), AMQPValue::LongLongInt(HOLD_BYTES));
+        limit
+            .insert("x-max-length-bytes".into(), AMQPValue::LongLongInt(LISTENER_BYTES))
+            .insert("x-overflow".into(), text("drop-head"));
         let declare = self.channel.queue_declare(name.as_str().into(), options, limit);
         Server::RabbitMq.within(CALL_TIMEOUT, declare).await?;
         for pattern in patterns {
@@ -144,16 +133,61 @@ impl Link {
         Ok(name)
     }
 
-    /// Deletes the namespace's queues and exchanges, with every message in them.
-    pub async fn destroy(&self) -> Result<()> {
-        for queue in Names::queues() {
-            self.channel.queue_delete(self.names.of(queue).into(), Default::default()).await?;
+    /// A queue that vanishes while it is bound can make the broker refuse a message.
+    pub async fn unbind_listener(&self, queue: &str, patterns: &[String]) -> Result<()> {
+        for pattern in patterns {
+            self.unbind(queue, Names::OUTPUT, pattern).await?;
         }
-        for name in Names::queues().chain([Names::INPUT, Names::OUTPUT, Names::TICK, Names::RETURN])
-        {
+        Ok(())
+    }
+
+    /// Unbinds every receipt queue, known or not. Workers declare the exchanges again.
+    pub async fn delete_lane_exchanges(&self) -> Result<()> {
+        for name in Names::lane_exchanges() {
+            self.channel.exchange_delete(self.names.of(&name).into(), Default::default()).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the namespace's input queues and its exchanges, with every message in them.
+    pub async fn destroy(&self) -> Result<()> {
+        for queue in Queue::ALL {
+            self.delete_queue(&self.names.of(queue.as_str())).await?;
+        }
+        self.delete_lane_exchanges().await?;
+        let dead = Queue::Dead.as_str();
+        for name in [
+            Names::INPUT,
+            Names::OUTPUT,
+            Names::TICK,
+            Names::RETURN,
+            Names::ONWARD,
+            Names::NOTES,
+            dead,
+        ] {
             self.channel.exchange_delete(self.names.of(name).into(), Default::default()).await?;
         }
         Ok(())
+    }
+
+    /// A queue's arguments cannot change, so one that exists is used as it is.
+    async fn input_queue(&self, queue: Queue) -> Result<()> {
+        let name = self.names.of(queue.as_str());
+        if self.inspect(&name).await?.is_some() {
+            return Ok(());
+        }
+        let mut arguments = FieldTable::default();
+        arguments
+            .insert("x-queue-type".into(), text("quorum"))
+            .insert("x-delivery-limit".into(), AMQPValue::LongLongInt(DELIVERY_LIMIT))
+            .insert("x-single-active-consumer".into(), true.into())
+            .insert("x-overflow".into(), text("reject-publish"));
+        if queue != Queue::Dead {
+            arguments
+                .insert("x-dead-letter-exchange".into(), text(self.names.of(Queue::Dead.as_str())))
+                .insert("x-dead-letter-strategy".into(), text("at-least-once"));
+        }
+        self.durable_queue(&name, arguments).await
     }
 
     async fn exchange(
@@ -172,19 +206,27 @@ impl Link {
         Server::RabbitMq.within(CALL_TIMEOUT, declare).await
     }
 
-    async fn quorum_queue(&self, name: &str, mut arguments: FieldTable) -> Result<()> {
-        arguments
-            .insert("x-queue-type".into(), text("quorum"))
-            .insert("x-delivery-limit".into(), AMQPValue::LongLongInt(DELIVERY_LIMIT));
-        let declare = self.channel.queue_declare(
-            self.names.of(name).into(),
-            QueueDeclareOptions::durable(),
-            arguments,
+    /// Declares a fanout that passes everything on to another exchange, under the same routing key.
+    async fn lead_to(&self, name: &str, next: &str, alternate: Option<&str>) -> Result<()> {
+        self.exchange(name, Fanout, alternate).await?;
+        let (source, destination) = (self.names.of(name).into(), self.names.of(next).into());
+        let bind = self.channel.exchange_bind(
+            destination,
+            source,
+            "".into(),
+            Default::default(),
+            Default::default(),
         );
+        Server::RabbitMq.within(CALL_TIMEOUT, bind).await
+    }
+
+    pub(super) async fn durable_queue(&self, queue: &str, arguments: FieldTable) -> Result<()> {
+        let declare =
+            self.channel.queue_declare(short(queue), QueueDeclareOptions::durable(), arguments);
         Server::RabbitMq.within(CALL_TIMEOUT, declare).await.map(drop)
     }
 
-    async fn bind(
+    pub(super) async fn bind(
         &self,
         queue: &str,
         exchange: &str,
@@ -199,5 +241,12 @@ impl Link {
             arguments,
         );
         Server::RabbitMq.within(CALL_TIMEOUT, bind).await
+    }
+
+    pub(super) async fn unbind(&self, queue: &str, exchange: &str, key: &str) -> Result<()> {
+        let exchange = self.names.of(exchange).into();
+        let unbind =
+            self.channel.queue_unbind(short(queue), exchange, short(key), Default::default());
+        Server::RabbitMq.within(CALL_TIMEOUT, unbind).await
     }
 }

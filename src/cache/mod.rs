@@ -20,6 +20,7 @@ pub use sweep::{Swept, Target, sweep};
 use self::connection::Connection;
 use crate::config::Config;
 use crate::fault::{Fault, Result, Server};
+use crate::message::{ItemKey, RunToken};
 use crate::telemetry;
 
 /// A batch waits no longer than this for an answer that it can do without.
@@ -53,29 +54,29 @@ impl Cache {
         Self { prefix: format!("{}:seen:", config.namespace), config, state: Mutex::default() }
     }
 
-    fn key(&self, item: Uuid) -> String {
-        [&self.prefix, &*item.simple().encode_lower(&mut [0; 32])].concat()
+    fn key(&self, item: ItemKey) -> String {
+        [&self.prefix, &*item.0.simple().encode_lower(&mut [0; 32])].concat()
     }
 
     /// Passes items through `SET NX GET`, and returns the run token of each that is settled.
-    pub async fn screen(&self, items: &[Uuid]) -> Vec<Option<Uuid>> {
+    pub async fn screen(&self, items: &[ItemKey]) -> Vec<Option<RunToken>> {
         let replies = self.filter(items.iter().map(|&item| (item, None))).await;
         let token = |reply| match reply {
-            Value::BulkString(bytes) => Uuid::from_slice(&bytes).ok(),
+            Value::BulkString(bytes) => Uuid::from_slice(&bytes).ok().map(RunToken),
             _ => None,
         };
         replies.into_iter().map(token).collect()
     }
 
     /// Marks items as settled in the runs with these tokens.
-    pub async fn settle(&self, items: &[(Uuid, Uuid)]) {
+    pub async fn settle(&self, items: &[(ItemKey, RunToken)]) {
         self.filter(items.iter().map(|&(item, token)| (item, Some(token)))).await;
     }
 
     /// No replies if Redis is away.
     async fn filter(
         &self,
-        items: impl ExactSizeIterator<Item = (Uuid, Option<Uuid>)>,
+        items: impl ExactSizeIterator<Item = (ItemKey, Option<RunToken>)>,
     ) -> Vec<Value> {
         if items.len() == 0 || self.is_resting().await {
             return Vec::new();
@@ -98,7 +99,7 @@ impl Cache {
     }
 
     /// Deletes the items' keys, or on a dry run counts them. Returns a count for each group.
-    pub async fn forget(&self, groups: &[Vec<Uuid>], dry_run: bool) -> Result<Vec<i64>> {
+    pub async fn forget(&self, groups: &[Vec<ItemKey>], dry_run: bool) -> Result<Vec<i64>> {
         if groups.is_empty() {
             return Ok(Vec::new());
         } else if self.is_resting().await {
@@ -112,7 +113,10 @@ impl Cache {
     /// Checks that the filter's command works, with a key that expires at once.
     pub async fn probe(&self) -> Result<()> {
         let mut pipeline = Pipeline::new();
-        pipeline.cmd("SET").arg(self.key(Uuid::nil())).arg(&["?", "NX", "GET", "PXAT", "1"]);
+        pipeline
+            .cmd("SET")
+            .arg(self.key(ItemKey(Uuid::nil())))
+            .arg(&["?", "NX", "GET", "PXAT", "1"]);
         self.call(PATIENT_TIMEOUT, pipeline).await.map(drop)
     }
 

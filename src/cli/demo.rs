@@ -15,7 +15,7 @@ use super::Exit;
 use super::output::{Output, progress};
 use super::serve::stop_signal;
 use super::tail::Listener;
-use crate::broker::Broker;
+use crate::broker::{Broker, Version};
 use crate::config::{Config, Sources};
 use crate::ledger::Ledger;
 use crate::message::Kind;
@@ -70,6 +70,9 @@ impl Demo {
         let link = broker.connect("demo").await?;
         ledger.migrate().await?;
         let shown = stop_signal()?.run_until_cancelled(self.show(&sources, config, &broker)).await;
+        for queue in ledger.read().await?.broker_queues().await? {
+            link.delete_queue(&queue.name).await?;
+        }
         link.destroy().await?;
         ledger.destroy().await?;
         shown.context("interrupted")?
@@ -77,8 +80,9 @@ impl Demo {
 
     async fn show(&self, sources: &Sources, config: Config, broker: &Broker) -> Result<Exit> {
         let out = Output { json: false };
-        let mut listener =
-            Listener::start(broker.connect("demo").await?, &["#".to_owned()]).await?;
+        let link = broker.connect("demo").await?;
+        let version = link.version();
+        let mut listener = Listener::start(link, &["#".to_owned()]).await?;
         let publisher = Publisher::connect(config).await?;
         let copies = self.publish(&publisher).await?;
         out.line("Went in")?;
@@ -98,7 +102,8 @@ impl Demo {
             ("  bad messages", "1".to_owned()),
         ])?;
 
-        let (mut victim, _survivor) = (Some(worker(sources)?), worker(sources)?);
+        // The first worker takes the flows lane, so it is the one whose death matters.
+        let (mut victim, mut survivor) = (Some(worker(sources)?), None);
         let (mut received, bar, started) = (
             Received::default(),
             progress("forwarding", Some(self.records.into())),
@@ -107,6 +112,9 @@ impl Demo {
         while received.completed.is_empty() {
             received.take(&mut listener).await?;
             bar.set_position(received.records.len() as u64);
+            if survivor.is_none() && !received.records.is_empty() {
+                survivor = Some(worker(sources)?);
+            }
             if let Some(mut victim) =
                 victim.take_if(|_| received.records.len() >= self.records as usize / 2)
             {
@@ -114,7 +122,7 @@ impl Demo {
                 let half = HumanCount(received.records.len() as u64);
                 bar.suspend(|| {
                     out.line(format_args!(
-                        "\nKilled one of the two workers with SIGKILL, {half} records in."
+                        "\nKilled the worker that was sending them with SIGKILL, {half} records in."
                     ))
                 })?;
             }
@@ -126,7 +134,7 @@ impl Demo {
         while received.cleaned.is_none() {
             received.take(&mut listener).await?;
         }
-        self.report(out, &received, took, &Ops::connect(sources).await?).await
+        self.report(out, &received, took, &version, &Ops::connect(sources).await?).await
     }
 
     /// Returns how many records were sent, repeats included.
@@ -167,6 +175,7 @@ impl Demo {
         out: Output,
         received: &Received,
         took: Duration,
+        broker: &Version,
         ops: &Ops,
     ) -> Result<Exit> {
         let lost =
@@ -193,10 +202,18 @@ impl Demo {
             out.line(format_args!("\n{event}"))?;
         }
         out.section("Dead letters", &letters)?;
-        let kept =
-            lost + repeated == 0 && received.stragglers == 0 && received.completed.len() == 1;
+        let is_whole = lost == 0 && received.commands >= AGENTS && letters.len() == 1;
+        let is_exact = repeated == 0
+            && received.stragglers == 0
+            && received.completed.len() == 1
+            && (received.commands, received.skipped) == (AGENTS, 2 * AGENTS);
+        if !broker.keeps_receipts() {
+            out.line(format_args!(
+                "\nOn {broker} a kill can repeat messages. \"No repeats\" needs 4.0 or later."
+            ))?;
+        }
         ensure!(
-            kept && received.commands == AGENTS && letters.len() == 1,
+            is_whole && (is_exact || !broker.keeps_receipts()),
             "the counts are not what they should be"
         );
         Ok(Exit::Done)

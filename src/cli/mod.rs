@@ -3,6 +3,7 @@
 mod cleanup;
 mod demo;
 mod dlq;
+mod outbox;
 mod output;
 mod publish;
 mod reports;
@@ -77,7 +78,7 @@ enum Command {
     Demo(demo::Demo),
     /// Create or upgrade the schema
     Migrate {
-        /// After restoring the database: trust nothing that Redis or the holding queues say of the time before
+        /// After restoring the database: trust nothing that Redis or the broker says of the time before
         #[arg(long)]
         after_restore: bool,
     },
@@ -109,6 +110,8 @@ enum Command {
     /// Inspect, replay and discard dead letters
     #[command(subcommand)]
     Dlq(dlq::Dlq),
+    /// Show what waits to be sent and which routing keys are refused; resend or drop
+    Outbox(outbox::Outbox),
     /// Close a run or a flow now and delete its keys and rows, or expire what is old
     Cleanup(cleanup::Cleanup),
     /// Print a completion script for a shell
@@ -188,6 +191,7 @@ async fn dispatch(command: Command, sources: Sources, out: Output) -> Result<Exi
         Command::Runs(runs) => runs.run(&ops.await?, out).await,
         Command::Commands(commands) => commands.run(&ops.await?, out).await,
         Command::Dlq(dlq) => dlq.run(&ops.await?, out).await,
+        Command::Outbox(outbox) => outbox.run(&ops.await?, out).await,
         Command::Cleanup(cleanup) => cleanup.run(&ops.await?, out).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -9,19 +9,20 @@ use tokio_util::sync::CancellationToken;
 
 use super::Exit;
 use super::output::Output;
+use crate::broker::Broker;
 use crate::config::Config;
 use crate::ledger::{Ledger, SchemaState};
 use crate::ops::Ops;
 use crate::telemetry::{self, Traces};
 use crate::web;
-use crate::worker::{self, Gate};
+use crate::worker::{self, Worker};
 
 pub async fn run(config: Config) -> Result<Exit> {
     config.amqp_url.required("FLOWGATE_AMQP_URL")?;
     config.redis_url.required("FLOWGATE_REDIS_URL")?;
     let stop = stop_signal()?;
     telemetry::init_logs(&config.log);
-    let gate = Arc::new(Gate::new(config.clone(), worker::CONNECTIONS)?);
+    let worker = Arc::new(Worker::new(config.clone())?);
     let _traces = config.otlp_endpoint.all().first().map(Traces::start).transpose()?;
     let listener = TcpListener::bind(config.listen)
         .await
@@ -33,8 +34,8 @@ pub async fn run(config: Config) -> Result<Exit> {
         delivery = ?config.delivery,
         "starting"
     );
-    tokio::spawn(web::serve(listener, gate.clone(), Ops::new(config)?));
-    worker::run(gate, stop).await?;
+    tokio::spawn(web::serve(listener, worker.clone(), Ops::new(config)?));
+    worker::run(worker, stop).await?;
     tracing::info!("stopped");
     Ok(Exit::Done)
 }
@@ -58,11 +59,17 @@ pub async fn migrate(config: &Config, after_restore: bool, out: Output) -> Resul
     if changed {
         ledger.migrate().await?;
     }
-    worker::check_schema(ledger.schema_state().await?)?;
+    ledger.schema_state().await?.check()?;
     if after_restore {
         let mut tx = ledger.write().await?;
-        tx.distrust_the_past().await?;
+        tx.start_over_after_restore().await?;
         tx.commit().await?;
+        // Receipt queues that the restored database does not know of are still bound to these.
+        if !config.amqp_url.all().is_empty() {
+            let link = Broker::new(Arc::new(config.clone())).connect("migrate").await?;
+            link.delete_lane_exchanges().await?;
+            link.close().await;
+        }
     }
     let result = serde_json::json!({ "schema": config.namespace, "migrated": changed });
     out.result(&result, format_args!("Schema {} is up to date.", config.namespace))

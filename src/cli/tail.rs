@@ -9,7 +9,8 @@ use serde_json::json;
 
 use super::Exit;
 use super::output::{Output, note, printable, printable_json};
-use crate::broker::{Acks, Broker, Envelope, Inbox, Link, Names, Prefetch};
+use super::serve::stop_signal;
+use crate::broker::{Acks, Broker, Envelope, Inbox, Link, Names};
 use crate::config::Config;
 use crate::ledger::Ledger;
 use crate::ledger::SchemaState;
@@ -34,18 +35,29 @@ pub struct Tail {
 pub struct Listener {
     inbox: Inbox,
     acks: Acks,
+    queue: String,
+    patterns: Vec<String>,
 }
 
 impl Listener {
     pub async fn start(link: Link, patterns: &[String]) -> Result<Self> {
         link.declare_inputs().await?;
         let queue = link.declare_listener(patterns).await?;
-        let (inbox, acks) = link.subscribe(&queue, &Prefetch::fixed(64)).await?;
-        Ok(Self { inbox, acks })
+        let (inbox, acks) = link.subscribe(&queue, 64).await?;
+        Ok(Self { inbox, acks, queue, patterns: patterns.to_vec() })
+    }
+
+    /// Unbinds the queue before it vanishes.
+    pub async fn stop(self) -> Result<()> {
+        let link = self.acks.link();
+        link.read_on();
+        link.unbind_listener(&self.queue, &self.patterns).await?;
+        link.close().await;
+        Ok(())
     }
 
     pub async fn next(&mut self) -> Result<Vec<Envelope>> {
-        let batch = self.inbox.next_batch(32).await?.unwrap_or_default();
+        let batch = self.inbox.next_batch(32).await?;
         if let Some(last) = batch.last() {
             self.acks.ack(last.tag).await?;
         }
@@ -60,12 +72,18 @@ impl Tail {
             "messages are being stored as unroutable, so a consumer's queue is missing. A tail would count as \
              that queue, and they would no longer be stored. Read them with `flowgate dlq export`, or pass --force"
         );
-        let broker = Broker::new(Arc::new(config));
+        let (broker, stop) = (Broker::new(Arc::new(config)), stop_signal()?);
         let mut listener = Listener::start(broker.connect("tail").await?, &self.patterns).await?;
         note(format_args!(
             "Listening on {}. What is printed here counts as delivered.",
             broker.names.of(Names::OUTPUT)
         ));
+        let printed = stop.run_until_cancelled(self.print(&mut listener, out)).await;
+        let stopped = listener.stop().await;
+        printed.transpose().and(stopped).map(|()| Exit::Done)
+    }
+
+    async fn print(&self, listener: &mut Listener, out: Output) -> Result<()> {
         let mut left = self.count.unwrap_or(usize::MAX);
         while left > 0 {
             let batch = listener.next().await?;
@@ -76,7 +94,7 @@ impl Tail {
             stdout.flush()?;
             left = left.saturating_sub(batch.len());
         }
-        Ok(Exit::Done)
+        Ok(())
     }
 }
 

@@ -8,8 +8,8 @@ use figment::providers::{Format, Serialized, Toml};
 use figment::value::Value;
 use tracing_subscriber::filter::{EnvFilter, LevelFilter};
 
+use super::Config;
 use super::urls::read_secret;
-use super::{Config, Delivery};
 
 /// Where settings come from, weakest first.
 #[derive(Clone, Default)]
@@ -142,14 +142,9 @@ impl Config {
             ("audit.retention", self.audit.retention),
             ("cleanup.interval", self.cleanup.interval),
             ("cleanup.max_time", self.cleanup.max_time),
-            ("cleanup.verdict_retention", self.cleanup.verdict_retention),
         ] {
             ensure!(span.0.as_millis() > 0, "bad setting {key}: it must be above zero");
         }
         Ok(())
-    }
-
-    pub(crate) fn is_direct(&self) -> bool {
-        self.delivery == Delivery::Direct
     }
 }

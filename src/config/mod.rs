@@ -79,7 +79,7 @@ impl Config {
     /// The settings that decide outcomes and retention. Workers store them, so that an operator's
     /// terminal judges a replay as they would. They hold no secret.
     pub(crate) fn rules(&self) -> serde_json::Value {
-        let cleanup = serde_json::json!({ "verdict_retention": self.cleanup.verdict_retention, "patterns": self.cleanup.patterns });
+        let cleanup = serde_json::json!({ "patterns": self.cleanup.patterns });
         serde_json::json!({ "flows": self.flows, "commands": self.commands, "audit": self.audit, "cleanup": cleanup })
     }
 }
@@ -88,7 +88,7 @@ impl Config {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Delivery {
-    /// Through the holding queue: never lost, never repeated.
+    /// Leaving receipts: never lost, never repeated.
     Exact,
     /// Straight out: never lost, but repeated after a crash.
     Direct,
@@ -114,7 +114,6 @@ pub struct CleanupSettings {
     pub interval: Span,
     pub batch_size: NonZeroU32,
     pub max_time: Span,
-    pub verdict_retention: Span,
     pub connections: Vec<SweepConnection>,
     pub patterns: Vec<KeyPattern>,
 }
@@ -125,7 +124,6 @@ impl Default for CleanupSettings {
             interval: Span::seconds(60),
             batch_size: const { NonZeroU32::new(5000).unwrap() },
             max_time: Span::seconds(300),
-            verdict_retention: Span::hours(6),
             connections: Vec::new(),
             patterns: Vec::new(),
         }

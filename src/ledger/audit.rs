@@ -1,40 +1,79 @@
 //! The audit trail: a row for every message, and for what operators did.
 
-use std::collections::{HashMap, HashSet};
+use std::borrow::Cow;
+use std::collections::HashMap;
 
 use chrono::{DateTime, Utc};
-use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
-use sqlx::{FromRow, query, query_as, query_scalar};
+use sqlx::{FromRow, query_as, query_file};
 use uuid::Uuid;
 
 use super::{Tx, column, storable};
 use crate::fault::Result;
-use crate::message::{FlowMessage, RunName};
+use crate::message::{Kind, MessageId, Origin, RunKey, RunName};
+use crate::rules::Decision;
 
 /// A row to write.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Entry<'a> {
-    pub kind: &'static str,
-    pub outcome: &'static str,
-    pub reason: &'static str,
-    pub subject: Option<&'a str>,
-    pub item: Option<Uuid>,
-    pub run: Option<Uuid>,
-    pub flow_id: Option<&'a str>,
-    pub run_id: Option<&'a str>,
-    pub agent_id: Option<&'a str>,
-    pub command_type: Option<&'a str>,
+    pub what: Happening<'a>,
+    pub about: &'a About<'a>,
     pub detail: Option<String>,
 }
 
-impl<'a> Entry<'a> {
-    pub fn in_run(name: &'a RunName) -> Self {
+/// What a row tells of. A message with no kind has a routing key that flowgate does not take.
+#[derive(Clone, Copy, Debug)]
+pub enum Happening<'a> {
+    Judged(Option<Kind>, &'a Decision),
+    Discarded(Option<Kind>),
+    ForcedCompletion,
+    QueueLost,
+}
+
+impl Happening<'_> {
+    /// The row's kind, outcome and reason.
+    pub fn words(self) -> [&'static str; 3] {
+        match self {
+            Self::Judged(kind, decision) => {
+                [Kind::word(kind), decision.outcome(), decision.reason()]
+            }
+            Self::Discarded(kind) => [Kind::word(kind), "discarded", "operator"],
+            Self::ForcedCompletion => ["run", "completed", "operator"],
+            Self::QueueLost => ["queue", "lost", "deleted"],
+        }
+    }
+}
+
+/// Which message, run or agent a row is about.
+#[derive(Debug, Default)]
+pub struct About<'a> {
+    /// A record, page, job or command id.
+    pub subject: Option<Cow<'a, str>>,
+    pub item: Option<MessageId>,
+    pub run: Option<RunKey>,
+    pub flow_id: Option<Cow<'a, str>>,
+    pub run_id: Option<Cow<'a, str>>,
+    pub agent_id: Option<Cow<'a, str>>,
+    pub command_type: Option<Cow<'a, str>>,
+}
+
+impl From<RunName> for About<'_> {
+    fn from(name: RunName) -> Self {
         Self {
             run: Some(name.key()),
-            flow_id: Some(&name.flow_id),
-            run_id: Some(&name.run_id),
+            flow_id: Some(name.flow_id.into()),
+            run_id: Some(name.run_id.into()),
             ..Self::default()
+        }
+    }
+}
+
+impl From<Origin> for About<'_> {
+    fn from(origin: Origin) -> Self {
+        Self {
+            subject: origin.subject.map(Cow::from),
+            agent_id: origin.agent_id.map(Cow::from),
+            ..origin.run.map(Self::from).unwrap_or_default()
         }
     }
 }
@@ -96,74 +135,27 @@ macro_rules! audit_columns {
 }
 
 impl Tx {
-    /// Returns the id of the first row.
-    pub async fn audit(&mut self, entries: &[Entry<'_>]) -> Result<i64> {
-        let insert = "WITH added AS (
-                INSERT INTO audit (kind, outcome, reason, subject, item, run, flow_id, run_id, agent_id, command_type, detail)
-                SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::uuid[], $6::uuid[],
-                    $7::text[], $8::text[], $9::text[], $10::text[], $11::text[])
-                RETURNING id
-            ) SELECT coalesce(min(id), 0) FROM added";
-        let insert = query_scalar(insert)
-            .bind(column(entries, |entry| entry.kind))
-            .bind(column(entries, |entry| entry.outcome))
-            .bind(column(entries, |entry| entry.reason))
-            .bind(column(entries, |entry| entry.subject))
-            .bind(column(entries, |entry| entry.item))
-            .bind(column(entries, |entry| entry.run))
-            .bind(column(entries, |entry| entry.flow_id))
-            .bind(column(entries, |entry| entry.run_id))
-            .bind(column(entries, |entry| entry.agent_id))
-            .bind(column(entries, |entry| entry.command_type))
-            .bind(column(entries, |entry| entry.detail.as_deref().map(storable)));
-        Ok(insert.fetch_one(self.sql()).await?)
-    }
-
-    /// Corrects this transaction's rows for messages whose run completed while they were on their way.
-    pub async fn mark_late(&mut self, first_row: i64, messages: &[&FlowMessage]) -> Result<()> {
-        if messages.is_empty() {
+    pub async fn audit(&mut self, entries: &[Entry<'_>]) -> Result<()> {
+        if entries.is_empty() {
             return Ok(());
         }
-        let update = "UPDATE audit SET reason = 'late' FROM unnest($2::text[], $3::uuid[]) AS late (subject, item)
-            WHERE audit.subject = late.subject AND id >= $1 AND audit.item = late.item AND outcome = 'forwarded'";
-        query(update)
-            .bind(first_row)
-            .bind(column(messages, |message| message.item.subject.as_str()))
-            .bind(column(messages, |message| message.public_id()))
-            .execute(self.sql())
-            .await?;
+        query_file!(
+            "src/ledger/sql/audit/add.sql",
+            column(entries, |entry| entry.what.words()[0]) as Vec<&str>,
+            column(entries, |entry| entry.what.words()[1]) as Vec<&str>,
+            column(entries, |entry| entry.what.words()[2]) as Vec<&str>,
+            column(entries, |entry| entry.about.subject.as_deref()) as Vec<Option<&str>>,
+            column(entries, |entry| entry.about.item.map(|id| id.0)) as Vec<Option<Uuid>>,
+            column(entries, |entry| entry.about.run.map(|run| run.0)) as Vec<Option<Uuid>>,
+            column(entries, |entry| entry.about.flow_id.as_deref()) as Vec<Option<&str>>,
+            column(entries, |entry| entry.about.run_id.as_deref()) as Vec<Option<&str>>,
+            column(entries, |entry| entry.about.agent_id.as_deref()) as Vec<Option<&str>>,
+            column(entries, |entry| entry.about.command_type.as_deref()) as Vec<Option<&str>>,
+            column(entries, |entry| entry.detail.as_deref().map(storable)) as Vec<Option<String>>,
+        )
+        .execute(self.sql())
+        .await?;
         Ok(())
-    }
-
-    /// The public ids of those messages that were admitted before.
-    pub async fn admitted_before(&mut self, messages: &[&FlowMessage]) -> Result<HashSet<Uuid>> {
-        if messages.is_empty() {
-            return Ok(HashSet::new());
-        }
-        let select = "SELECT item FROM unnest($1::text[], $2::uuid[], $3::uuid[]) AS asked (subject, item, run), LATERAL (
-                SELECT min(id) AS first, max(id) AS last FROM audit WHERE run = asked.run
-            ) AS span WHERE EXISTS (
-                SELECT FROM audit WHERE subject = asked.subject AND id BETWEEN first AND last
-                    AND item = asked.item AND outcome <> 'dead_letter' OFFSET 0)";
-        let select = query_scalar::<_, Uuid>(select)
-            .bind(column(messages, |message| message.item.subject.as_str()))
-            .bind(column(messages, |message| message.public_id()))
-            .bind(column(messages, |message| message.run));
-        Ok(select.fetch(self.sql()).try_collect().await?)
-    }
-
-    /// Those of the command ids that the window has held back, each with the command that it repeated.
-    pub async fn skipped_before(&mut self, ids: &[&str]) -> Result<HashMap<String, String>> {
-        if ids.is_empty() {
-            return Ok(HashMap::new());
-        }
-        let select =
-            "SELECT subject, detail FROM audit WHERE subject = ANY($1) AND reason = 'window'";
-        Ok(query_as::<_, (String, String)>(select)
-            .bind(ids)
-            .fetch(self.sql())
-            .try_collect()
-            .await?)
     }
 
     /// Newest first, with the original of each duplicate.
@@ -198,7 +190,7 @@ impl Tx {
             .bind(&filter.agent)
             .bind(filter.before.unwrap_or(i64::MAX))
             .bind(limit)
-            .bind(run.map(|(flow_id, run_id)| RunName::new(flow_id, run_id).key()))
+            .bind(run.map(|(flow_id, run_id)| RunName::new(flow_id, run_id).key().0))
             .fetch_all(self.sql())
             .await?;
         let mut originals = HashMap::new();

@@ -3,20 +3,25 @@
 //! Every step is a transaction that any worker can take, so a crash loses no more than one.
 //! Where a step has `only`, it leaves all other requests alone.
 
+use std::time::Duration;
+
 use chrono::{DateTime, Utc};
 use serde::Serialize;
-use sqlx::{FromRow, query, query_as, query_scalar};
+use sqlx::{FromRow, query, query_as, query_file, query_file_scalar};
 use uuid::Uuid;
 
-use super::{SETTLE, Tx, column};
+use super::{Tx, column};
 use crate::fault::Result;
-use crate::message::{Finished, RunName};
+use crate::message::{Finished, RunKey, RunName};
 use crate::rules::Span;
+
+/// Two requests for a whole flow that come within this time are one. The first waits that long.
+const TWINS_WITHIN: Duration = Duration::from_millis(500);
 
 /// What asked for a cleanup.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trigger {
-    Finished { redelivered: bool },
+    Finished { in_doubt: bool },
     Operator,
 }
 
@@ -83,41 +88,28 @@ impl Tx {
         trigger: Trigger,
     ) -> Result<Option<i64>> {
         let Finished { flow_id, run_id, abort } = request;
-        let of_run = "INSERT INTO cleanups (trigger, flow_id, abort, run_id, run) SELECT $1, $2, $3, $4, $5
-            WHERE $1 = 'operator' OR NOT EXISTS (SELECT FROM runs WHERE key = $5 AND closed_at IS NOT NULL)
-            ON CONFLICT (run) WHERE finished_at IS NULL DO UPDATE SET abort = cleanups.abort OR excluded.abort
-            RETURNING id";
-        // A flow may be finished again and again, each time for the runs so far. A redelivery is
-        // taken for a repeat if the last request was moments ago, or no run has begun since. An
-        // abort takes over a pending request, and a twin joins one that was only just made.
-        let of_flow = "WITH repeated AS (
-                SELECT FROM cleanups c WHERE $4 AND flow_id = $2 AND run_id IS NULL AND abort >= $3
-                    AND (requested_at > now() - interval '1 minute'
-                        OR NOT EXISTS (SELECT FROM runs WHERE flow_id = $2 AND started_at > c.started_at))
-            ), joined AS (
-                UPDATE cleanups SET abort = $3, started_at = NULL, forget_after = ''
-                WHERE finished_at IS NULL AND NOT EXISTS (TABLE repeated) AND id = (
-                    SELECT max(id) FROM cleanups WHERE flow_id = $2 AND run_id IS NULL AND finished_at IS NULL
-                        AND ($3 OR NOT abort AND started_at IS NULL AND requested_at > now() - make_interval(secs => $5))
-                ) RETURNING id
-            ), added AS (
-                INSERT INTO cleanups (trigger, flow_id, abort, forget_after) SELECT $1, $2, $3, ''
-                WHERE NOT EXISTS (TABLE repeated) AND NOT EXISTS (TABLE joined) RETURNING id
-            ) TABLE joined UNION ALL TABLE added";
-        let store = query_scalar(if run_id.is_some() { of_run } else { of_flow })
-            .bind(if trigger == Trigger::Operator { "operator" } else { "finished" })
-            .bind(flow_id)
-            .bind(abort);
-        let store = match run_id {
-            Some(run_id) => store.bind(run_id).bind(RunName::new(flow_id, run_id).key()),
-            None => {
-                let lock = "SELECT pg_advisory_xact_lock(hashtextextended(current_schema() || ' finish', 0))";
-                query(lock).execute(self.sql()).await?;
-                store
-                    .bind(trigger == Trigger::Finished { redelivered: true })
-                    .bind(SETTLE.as_secs_f64())
-            }
-        };
+        let word = if trigger == Trigger::Operator { "operator" } else { "finished" };
+        if let Some(run_id) = run_id {
+            let run = RunName::new(flow_id, run_id).key().0;
+            let store = query_file_scalar!(
+                "src/ledger/sql/cleanups/request_run.sql",
+                word,
+                flow_id,
+                abort,
+                run_id,
+                run
+            );
+            return Ok(store.fetch_optional(self.sql()).await?);
+        }
+        query_file!("src/ledger/sql/cleanups/lock_flows.sql").fetch_one(self.sql()).await?;
+        let store = query_file_scalar!(
+            "src/ledger/sql/cleanups/request_flow.sql",
+            word,
+            flow_id,
+            abort,
+            trigger == Trigger::Finished { in_doubt: true },
+            TWINS_WITHIN as _,
+        );
         Ok(store.fetch_optional(self.sql()).await?)
     }
 
@@ -126,12 +118,13 @@ impl Tx {
         let start = "WITH started AS (
                 UPDATE cleanups SET started_at = now() WHERE id IN (
                     SELECT id FROM cleanups WHERE finished_at IS NULL AND started_at IS NULL
-                        AND ($1::bigint[] IS NULL OR id = ANY($1)) AND (abort OR requested_at <= (SELECT passed FROM clock))
+                        AND ($1::bigint[] IS NULL OR id = ANY($1))
+                        AND (abort OR requested_at <= (SELECT passed FROM clock) AND (run IS NOT NULL OR requested_at <= now() - $2))
                     LIMIT 20000 FOR UPDATE SKIP LOCKED
                 ) RETURNING run, flow_id, run_id
             ) INSERT INTO runs (key, flow_id, run_id) SELECT * FROM started WHERE run IS NOT NULL ORDER BY run
             ON CONFLICT DO NOTHING";
-        query(start).bind(only).execute(self.sql()).await?;
+        query(start).bind(only).bind(TWINS_WITHIN).execute(self.sql()).await?;
         Ok(())
     }
 
@@ -141,8 +134,8 @@ impl Tx {
         &mut self,
         only: Option<&[i64]>,
         grace: Span,
-        among: Option<&[Uuid]>,
-    ) -> Result<Vec<(Uuid, i64, bool)>> {
+        among: Option<&[RunKey]>,
+    ) -> Result<Vec<(RunKey, i64, bool)>> {
         let select = "SELECT key, request, abort FROM (
                 SELECT * FROM awaited, clock
                 WHERE closed_at IS NULL AND ($1::bigint[] IS NULL OR request = ANY($1)) AND ($3::uuid[] IS NULL OR key = ANY($3))
@@ -150,20 +143,18 @@ impl Tx {
                         OR completed_at IS NULL AND expected IS NULL AND active_at <= passed - make_interval(secs => $2))
                 LIMIT 5000
             ) AS due ORDER BY (tally->>'height')::int NULLS FIRST LIMIT 500";
-        Ok(query_as(select)
-            .bind(only)
-            .bind(grace.as_seconds())
-            .bind(among)
-            .fetch_all(self.sql())
-            .await?)
+        let among = among.map(|keys| column(keys, |key| key.0));
+        let select = query_as(select).bind(only).bind(grace.as_seconds()).bind(among);
+        let rows = select.fetch_all(self.sql()).await?.into_iter();
+        Ok(rows.map(|(key, request, abort)| (RunKey(key), request, abort)).collect())
     }
 
     /// Closes locked runs, each for a request.
-    pub async fn close_runs(&mut self, runs: &[(Uuid, i64, bool)]) -> Result<()> {
+    pub async fn close_runs(&mut self, runs: &[(RunKey, i64, bool)]) -> Result<()> {
         let close = "UPDATE runs SET closed_at = now(), cleanup = request
             FROM unnest($1::uuid[], $2::bigint[]) AS due (key, request) WHERE runs.key = due.key";
         query(close)
-            .bind(column(runs, |run| run.0))
+            .bind(column(runs, |run| run.0.0))
             .bind(column(runs, |run| run.1))
             .execute(self.sql())
             .await?;

@@ -3,13 +3,12 @@
 use chrono::{DateTime, Utc};
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
-use sqlx::postgres::PgRow;
-use sqlx::{FromRow, Row, query, query_as, query_scalar};
+use sqlx::{FromRow, query_as, query_file, query_file_scalar};
 use uuid::Uuid;
 
 use super::{Tx, column};
 use crate::fault::Result;
-use crate::message::CommandState;
+use crate::message::{CommandState, Fingerprint, Signature};
 use crate::rules::commands::Command;
 
 /// A command as an operator sees it.
@@ -45,76 +44,61 @@ pub struct CommandFilter {
 pub struct Relatives<'a> {
     pub ids: Vec<&'a str>,
     /// Signatures, each with its window in seconds.
-    pub windows: Vec<(Uuid, f64)>,
-    pub fingerprints: Vec<Uuid>,
+    pub windows: Vec<(Signature, f64)>,
+    pub fingerprints: Vec<Fingerprint>,
     /// Each status in the batch may close one open command, uncovering the one before it.
     pub statuses: i64,
 }
 
-impl FromRow<'_, PgRow> for Command {
-    fn from_row(row: &PgRow) -> sqlx::Result<Self> {
-        let status =
-            CommandState::deserialize(row.try_get::<&str, _>("status")?.into_deserializer());
-        Ok(Self {
-            id: row.try_get("id")?,
-            agent_id: row.try_get("agent_id")?,
-            command_type: row.try_get("command_type")?,
-            signature: row.try_get("signature")?,
-            fingerprint: row.try_get("fingerprint")?,
-            status: status.map_err(|error: serde::de::value::Error| sqlx::Error::decode(error))?,
-            admitted_at: row.try_get("admitted_at")?,
-        })
-    }
-}
-
 impl Tx {
     /// Lets one transaction at a time judge commands, and returns the time at which it may.
-    /// The queue has one active consumer, but a replay or a worker that was cut off can overlap it.
+    /// The lane has one owner, but a replay can overlap it.
     pub async fn lock_commands(&mut self) -> Result<DateTime<Utc>> {
-        let lock = "SELECT clock_timestamp() FROM pg_advisory_xact_lock(hashtextextended(current_schema() || ' commands', 0))";
-        Ok(query_scalar(lock).fetch_one(self.sql()).await?)
+        Ok(query_file_scalar!("src/ledger/sql/commands/lock.sql").fetch_one(self.sql()).await?)
     }
 
     pub async fn related_commands(&mut self, relatives: &Relatives<'_>) -> Result<Vec<Command>> {
-        let select = "SELECT id, agent_id, command_type, signature, fingerprint, status, admitted_at FROM (
-                SELECT * FROM commands WHERE id = ANY($1)
-            UNION
-                SELECT open.* FROM unnest($2::uuid[], $3::float8[]) AS asked (signature, seconds), LATERAL (
-                    SELECT * FROM commands WHERE signature = asked.signature AND status IN ('pending', 'sent')
-                        AND admitted_at > now() - make_interval(secs => seconds)
-                    ORDER BY admitted_at DESC LIMIT $4 + 1
-                ) AS open
-            UNION
-                SELECT twin.* FROM unnest($5::uuid[]) AS asked (fingerprint), LATERAL (
-                    SELECT * FROM commands WHERE fingerprint = asked.fingerprint LIMIT 1
-                ) AS twin
-            ) AS related";
-        let related = query_as(select)
-            .bind(&relatives.ids)
-            .bind(column(&relatives.windows, |window| window.0))
-            .bind(column(&relatives.windows, |window| window.1))
-            .bind(relatives.statuses)
-            .bind(&relatives.fingerprints);
-        Ok(related.fetch_all(self.sql()).await?)
+        let select = query_file!(
+            "src/ledger/sql/commands/related.sql",
+            &relatives.ids as &[&str],
+            &column(&relatives.windows, |window| window.0.0),
+            &column(&relatives.windows, |window| window.1),
+            relatives.statuses,
+            &column(&relatives.fingerprints, |fingerprint| fingerprint.0),
+        );
+        let mut commands = Vec::new();
+        for row in select.fetch_all(self.sql()).await? {
+            let status = CommandState::deserialize(row.status.into_deserializer());
+            commands.push(Command {
+                id: row.id,
+                agent_id: row.agent_id,
+                command_type: row.command_type,
+                signature: Signature(row.signature),
+                fingerprint: row.fingerprint.map(Fingerprint),
+                status: status
+                    .map_err(|error: serde::de::value::Error| sqlx::Error::decode(error))?,
+                admitted_at: row.admitted_at,
+            });
+        }
+        Ok(commands)
     }
 
     pub async fn save_commands(&mut self, commands: &[&Command]) -> Result<()> {
         if commands.is_empty() {
             return Ok(());
         }
-        let upsert = "INSERT INTO commands
-            SELECT *, clock_timestamp() FROM unnest($1::text[], $2::text[], $3::text[], $4::uuid[], $5::uuid[], $6::text[], $7::timestamptz[])
-            ON CONFLICT (id) DO UPDATE SET status = excluded.status, updated_at = excluded.updated_at";
-        query(upsert)
-            .bind(column(commands, |command| command.id.as_str()))
-            .bind(column(commands, |command| command.agent_id.as_str()))
-            .bind(column(commands, |command| command.command_type.as_str()))
-            .bind(column(commands, |command| command.signature))
-            .bind(column(commands, |command| command.fingerprint))
-            .bind(column(commands, |command| command.status.as_str()))
-            .bind(column(commands, |command| command.admitted_at))
-            .execute(self.sql())
-            .await?;
+        query_file!(
+            "src/ledger/sql/commands/save.sql",
+            column(commands, |command| command.id.as_str()) as Vec<&str>,
+            column(commands, |command| command.agent_id.as_str()) as Vec<&str>,
+            column(commands, |command| command.command_type.as_str()) as Vec<&str>,
+            &column(commands, |command| command.signature.0),
+            column(commands, |command| command.fingerprint.map(|hash| hash.0)) as Vec<Option<Uuid>>,
+            column(commands, |command| command.status.as_str()) as Vec<&str>,
+            &column(commands, |command| command.admitted_at),
+        )
+        .execute(self.sql())
+        .await?;
         Ok(())
     }
 

@@ -19,17 +19,17 @@ pub struct Expiring {
 }
 
 impl Expiring {
-    pub fn all(config: &Config) -> [Self; 8] {
+    pub fn all(config: &Config) -> [Self; 9] {
         let (none, audit) = (Span::seconds(0), config.audit.retention);
         // The trail has no index on time. Its oldest rows are those with the lowest ids.
         let old_audit = "at < now() - $1 AND id <= (SELECT max(id) FROM (SELECT id FROM audit ORDER BY id LIMIT $2) AS oldest)";
-        let old_verdict = "id < (SELECT rpad(lpad(to_hex((extract(epoch FROM horizon) * 1000)::bigint - 1), 12, '0'), 32, '0')::uuid FROM state)";
         [
             ("audit", old_audit, "id", audit),
             ("memory", "expires_at < now()", "expires_at", none),
             ("failures", "expires_at < now()", "expires_at", none),
             ("commands", "admitted_at < now() - $1", "admitted_at", config.commands.retention),
-            ("verdicts", old_verdict, "id", none),
+            ("receipted", "settled_at < now() - $1", "id", Span::hours(24)),
+            ("held_stamps", "NOT EXISTS (TABLE holding_queues)", "id", none),
             ("runs", "purged_at < now() - $1 AND NOT EXISTS (SELECT FROM cleanups WHERE id = cleanup AND finished_at IS NULL)", "purged_at", audit),
             ("cleanups", "finished_at < now() - $1", "finished_at", audit),
             ("tallies", "bucket < now() - $1 - interval '1 hour'", "bucket", audit),
@@ -68,14 +68,6 @@ impl Tx {
     pub async fn end_expiry(&mut self, holder: Uuid) -> Result<()> {
         let end = "UPDATE expiry SET holder = NULL, held_until = now(), last_done = now() WHERE holder = $1";
         query(end).bind(holder).execute(self.sql()).await?;
-        Ok(())
-    }
-
-    /// Must commit before any verdict is pruned. It follows the ticks, so it stands still while
-    /// no worker is there to release what is held.
-    pub async fn advance_horizon(&mut self, retention: Span) -> Result<()> {
-        let advance = "UPDATE state SET horizon = greatest(horizon, (SELECT passed FROM clock) - make_interval(secs => $1))";
-        query(advance).bind(retention.as_seconds()).execute(self.sql()).await?;
         Ok(())
     }
 

@@ -6,25 +6,25 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use sqlx::postgres::PgArguments;
 use sqlx::query::QueryAs;
-use sqlx::{FromRow, Postgres, query, query_as, query_scalar};
-use uuid::Uuid;
+use sqlx::{FromRow, Postgres, query, query_as, query_file, query_scalar};
 
 use super::{Tx, column, storable};
 use crate::fault::Result;
-use crate::message::{Reason, Refusal, RunName};
+use crate::message::{Fingerprint, Reason, Refusal, RunName};
 use crate::rules::Span;
 
 /// A dead letter to store.
 #[derive(Debug)]
 pub struct NewLetter<'a> {
     pub refusal: &'a Refusal,
-    pub origin: Option<&'a RunName>,
+    /// The flow id and run id.
+    pub origin: Option<(&'a str, &'a str)>,
     pub routing_key: &'a str,
     pub admitted: bool,
     pub queue: Option<&'a str>,
-    pub fingerprint: Uuid,
+    pub fingerprint: Fingerprint,
     /// It may have been stored already.
-    pub is_repeat: bool,
+    pub in_doubt: bool,
     pub properties: Vec<u8>,
     pub body: &'a [u8],
 }
@@ -125,46 +125,41 @@ impl LetterFilter {
 }
 
 impl Tx {
-    /// Stores letters. Each one that may be a repeat is dropped if a stored twin accounts for it,
-    /// so a redelivery adds no row, while a message that was really sent twice has two.
-    /// An old `ambiguous` twin is an earlier sending of the same command, and accounts for nothing.
+    /// Stores letters. Each one that is in doubt is dropped if a stored twin accounts for it, so a
+    /// redelivery adds no row, while a message that was really sent twice has two.
     pub async fn store_letters(&mut self, mut letters: Vec<NewLetter<'_>>) -> Result<()> {
-        let repeats: Vec<_> =
-            letters.iter().filter(|l| l.is_repeat).map(|l| l.fingerprint).collect();
-        if !repeats.is_empty() {
-            let twins = "SELECT fingerprint, count(*) FROM dead_letters WHERE fingerprint = ANY($1)
-                AND (reason <> 'ambiguous' OR at > now() - interval '10 minutes') GROUP BY 1";
-            let twins: Vec<(Uuid, i64)> =
-                query_as(twins).bind(repeats).fetch_all(self.sql()).await?;
-            let mut twins: HashMap<_, _> = twins.into_iter().collect();
+        let in_doubt = letters.iter().filter(|letter| letter.in_doubt);
+        let in_doubt: Vec<_> = in_doubt.map(|letter| letter.fingerprint.0).collect();
+        if !in_doubt.is_empty() {
+            let twins = query_file!("src/ledger/sql/letters/twins.sql", &in_doubt);
+            let twins = twins.fetch_all(self.sql()).await?.into_iter();
+            let mut twins: HashMap<_, _> = twins.map(|row| (row.fingerprint, row.count)).collect();
             letters.retain(|letter| {
-                let left = twins.entry(letter.fingerprint).or_default();
-                *left -= i64::from(letter.is_repeat);
-                !letter.is_repeat || *left < 0
+                let left = twins.entry(letter.fingerprint.0).or_default();
+                *left -= i64::from(letter.in_doubt);
+                !letter.in_doubt || *left < 0
             });
         }
         if letters.is_empty() {
             return Ok(());
         }
-        let insert = "INSERT INTO dead_letters
-                (reason, cause, detail, routing_key, flow_id, run_id, admitted, queue, fingerprint, properties, body)
-            SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[],
-                $7::bool[], $8::text[], $9::uuid[], $10::bytea[], $11::bytea[])
-            ON CONFLICT DO NOTHING";
-        query(insert)
-            .bind(column(&letters, |letter| letter.refusal.reason.as_str()))
-            .bind(column(&letters, |letter| storable(&letter.refusal.cause)))
-            .bind(column(&letters, |letter| storable(&letter.refusal.to_string())))
-            .bind(column(&letters, |letter| storable(letter.routing_key)))
-            .bind(column(&letters, |letter| letter.origin.map(|run| run.flow_id.as_str())))
-            .bind(column(&letters, |letter| letter.origin.map(|run| run.run_id.as_str())))
-            .bind(column(&letters, |letter| letter.admitted))
-            .bind(column(&letters, |letter| letter.queue.map(storable)))
-            .bind(column(&letters, |letter| letter.fingerprint))
-            .bind(column(&letters, |letter| letter.properties.as_slice()))
-            .bind(column(&letters, |letter| letter.body))
-            .execute(self.sql())
-            .await?;
+        query_file!(
+            "src/ledger/sql/letters/add.sql",
+            column(&letters, |letter| letter.refusal.reason.as_str()) as Vec<&str>,
+            &column(&letters, |letter| storable(&letter.refusal.cause)),
+            &column(&letters, |letter| storable(&letter.refusal.to_string())),
+            &column(&letters, |letter| storable(letter.routing_key)),
+            column(&letters, |letter| letter.origin.map(|(flow_id, _)| flow_id))
+                as Vec<Option<&str>>,
+            column(&letters, |letter| letter.origin.map(|(_, run_id)| run_id)) as Vec<Option<&str>>,
+            &column(&letters, |letter| letter.admitted),
+            column(&letters, |letter| letter.queue.map(storable)) as Vec<Option<String>>,
+            &column(&letters, |letter| letter.fingerprint.0),
+            column(&letters, |letter| letter.properties.as_slice()) as Vec<&[u8]>,
+            column(&letters, |letter| letter.body) as Vec<&[u8]>,
+        )
+        .execute(self.sql())
+        .await?;
         Ok(())
     }
 

@@ -1,40 +1,49 @@
 //! PostgreSQL, which is the truth. All of sqlx.
 //!
 //! Locks are taken in one order, each level sorted: dead letters being replayed, the commands
-//! lock, slots, revisions, memory, cleanup requests, runs with their ancestors, tallies.
+//! lock, slots, revisions, memory, cleanup requests, runs with their ancestors, tallies, lanes.
 //!
 //! Every statement runs inside a transaction that sets its own schema and limits. Nothing lives
 //! in the session, so PgBouncer's transaction mode works.
 
 pub mod audit;
+pub mod broker_queues;
 pub mod cleanups;
 mod clock;
 pub mod commands;
 pub mod expiry;
 mod filter;
+pub mod lanes;
 pub mod letters;
+pub mod outbox;
+pub mod parked;
 pub mod purge;
 pub mod runs;
 mod schema;
 pub mod stats;
-mod verdicts;
+pub mod unacknowledged;
+pub mod upgrade;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use sqlx::pool::PoolConnection;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, PgConnection, PgPool, Postgres};
+use sqlx::{
+    AssertSqlSafe, ConnectOptions, Connection, Executor, PgConnection, PgPool, Postgres, Row,
+};
+use uuid::Uuid;
 
-pub use clock::{Clock, SETTLE};
+pub use clock::Clock;
 pub use schema::SchemaState;
-pub use verdicts::Verdict;
 
 use crate::config::Config;
 use crate::fault::{Fault, Result, Server};
+use crate::message::{RunToken, digest};
 
 /// A frozen worker's transaction is ended after 10 s. Whoever waits for it waits a little longer.
-/// A commit that is not durable could release messages that are then admitted again.
+/// A commit that is not durable could send messages that are then admitted again.
 /// Plans are cached from when tables were empty, so the planner is kept to the indexes.
 const WRITE: &str = "SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL lock_timeout = '15s';
     SET LOCAL statement_timeout = '25s'; SET LOCAL synchronous_commit = on; SET LOCAL enable_seqscan = off;
@@ -102,7 +111,8 @@ impl Ledger {
         let begin = |settings| {
             let schema = &config.namespace;
             format!(
-                "BEGIN ISOLATION LEVEL READ COMMITTED; {settings}; SET LOCAL jit = off; SET LOCAL search_path = \"{schema}\""
+                "BEGIN ISOLATION LEVEL READ COMMITTED; {settings}; SET LOCAL jit = off; SET LOCAL search_path = \"{schema}\";
+                SELECT now(), pg_postmaster_start_time() || ' ' || coalesce(to_regclass('runs')::oid, 0)"
             )
         };
         Ok(Self {
@@ -128,26 +138,43 @@ impl Ledger {
             }
             error => error.into(),
         })?;
-        let mut tx = Tx(Some(connection));
-        Server::Postgres
-            .within(CONNECT_TIMEOUT, tx.sql().execute(AssertSqlSafe(statement.clone())))
-            .await?;
+        let mut tx = Tx { connection: Some(connection), now: DateTime::UNIX_EPOCH, incarnation: 0 };
+        let begin = tx.sql().fetch_one(AssertSqlSafe(statement.clone()));
+        let row = Server::Postgres.within(CONNECT_TIMEOUT, begin).await?;
+        tx.now = row.try_get(0)?;
+        tx.incarnation = digest(&[row.try_get::<&str, _>(1)?.as_bytes()]).as_u128();
         Ok(tx)
     }
 }
 
 /// A transaction. Dropping it at any point, even in the middle of `BEGIN`, rolls it back.
-pub struct Tx(Option<PoolConnection<Postgres>>);
+pub struct Tx {
+    connection: Option<PoolConnection<Postgres>>,
+    now: DateTime<Utc>,
+    /// A hash of when the server started, and of which table `runs` is.
+    incarnation: u128,
+}
 
 impl Tx {
     fn sql(&mut self) -> &mut PgConnection {
-        self.0.as_mut().expect("only commit and drop take the connection")
+        self.connection.as_mut().expect("only commit and drop take the connection")
+    }
+
+    /// When it began, by PostgreSQL's clock.
+    pub fn now(&self) -> DateTime<Utc> {
+        self.now
+    }
+
+    /// The token that a run's marks in Redis carry. A restore or a failover may keep the run's row and
+    /// lose its later slots. It also restarts the server or remakes the table, which changes this.
+    pub fn mark_token(&self, stored: RunToken) -> RunToken {
+        RunToken(Uuid::from_u128(stored.0.as_u128() ^ self.incarnation))
     }
 
     /// If this fails, the transaction may have committed all the same.
     pub async fn commit(mut self) -> Result<()> {
         self.sql().execute("COMMIT").await.map_err(|error| Server::Postgres.away(error))?;
-        self.0 = None;
+        self.connection = None;
         Ok(())
     }
 
@@ -160,15 +187,16 @@ impl Tx {
 impl Drop for Tx {
     fn drop(&mut self) {
         let (Some(mut connection), Ok(runtime)) =
-            (self.0.take(), tokio::runtime::Handle::try_current())
+            (self.connection.take(), tokio::runtime::Handle::try_current())
         else {
             return;
         };
         runtime.spawn(async move {
-            // A connection that is stuck or gone must not hold a place in the pool.
-            let rollback =
-                tokio::time::timeout(Duration::from_secs(1), connection.execute("ROLLBACK"));
-            if !matches!(rollback.await, Ok(Ok(_))) {
+            // A connection that is stuck or gone must not hold a place in the pool. Nor must one that
+            // is read-only: it may lead to a demoted server, or keep a setting that has been undone.
+            let rollback = connection.fetch_one("ROLLBACK; SHOW transaction_read_only");
+            let answer = tokio::time::timeout(Duration::from_secs(1), rollback).await;
+            if !matches!(answer, Ok(Ok(row)) if matches!(row.try_get(0), Ok("off"))) {
                 drop(connection.detach());
             }
         });

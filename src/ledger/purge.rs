@@ -107,7 +107,7 @@ impl Tx {
         for (request, flow_id, after) in &requests {
             let delete = query_scalar(delete)
                 .bind(request)
-                .bind(RunName::flow_key(flow_id))
+                .bind(RunName::flow_key(flow_id).0)
                 .bind(after)
                 .bind(left);
             left -= delete.fetch_one(self.sql()).await.map(|deleted: i64| deleted)?;
@@ -163,7 +163,7 @@ impl Tx {
 
     pub async fn count_memory(&mut self, flow_id: &str) -> Result<i64> {
         let count = query_scalar("SELECT count(*) FROM memory WHERE flow = $1")
-            .bind(RunName::flow_key(flow_id));
+            .bind(RunName::flow_key(flow_id).0);
         Ok(count.fetch_one(self.sql()).await?)
     }
 }

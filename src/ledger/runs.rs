@@ -6,14 +6,14 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use sqlx::postgres::PgRow;
 use sqlx::types::Json;
-use sqlx::{FromRow, Row, query, query_as, query_scalar};
+use sqlx::{FromRow, query_as, query_file, query_file_as, query_scalar};
 use uuid::Uuid;
 
 use super::{Tx, column};
 use crate::fault::Result;
 use crate::message::event::Missing;
-use crate::message::{Key, Kind, RunName, Space};
-use crate::rules::{Gaps, Run, Runs, Span};
+use crate::message::{Expected, Key, Kind, RunKey, RunName, RunToken, Space};
+use crate::rules::{Gaps, Run, Runs, Span, Tally};
 
 /// Slots read at a time when looking for gaps.
 const GAP_PAGE: usize = 100_000;
@@ -59,127 +59,125 @@ pub struct RunFilter {
     pub state: Option<RunState>,
 }
 
+#[derive(FromRow)]
+struct RunRow {
+    token: Uuid,
+    flow_id: String,
+    run_id: String,
+    parent_flow_id: Option<String>,
+    parent_run_id: Option<String>,
+    expected: Option<Json<Expected>>,
+    tally: Option<Json<Tally>>,
+    keys: i64,
+    started_at: DateTime<Utc>,
+    active_at: DateTime<Utc>,
+    completed_at: Option<DateTime<Utc>>,
+    forced: bool,
+    stalled_at: Option<DateTime<Utc>>,
+    closed_at: Option<DateTime<Utc>>,
+}
+
+impl From<RunRow> for Run {
+    fn from(row: RunRow) -> Self {
+        let parent = row.parent_flow_id.zip(row.parent_run_id);
+        Self {
+            name: RunName { flow_id: row.flow_id, run_id: row.run_id },
+            token: RunToken(row.token),
+            parent: parent.map(|(flow_id, run_id)| RunName { flow_id, run_id }),
+            expected: row.expected.map(|json| json.0),
+            tally: row.tally.map(|json| json.0).unwrap_or_default(),
+            keys: row.keys,
+            started_at: row.started_at,
+            active_at: row.active_at,
+            completed_at: row.completed_at,
+            forced: row.forced,
+            stalled_at: row.stalled_at,
+            closed_at: row.closed_at,
+        }
+    }
+}
+
 impl FromRow<'_, PgRow> for Run {
     fn from_row(row: &PgRow) -> sqlx::Result<Self> {
-        let parent = Option::zip(row.try_get("parent_flow_id")?, row.try_get("parent_run_id")?);
-        Ok(Self {
-            name: RunName { flow_id: row.try_get("flow_id")?, run_id: row.try_get("run_id")? },
-            token: row.try_get("token")?,
-            parent: parent.map(|(flow_id, run_id)| RunName { flow_id, run_id }),
-            expected: row.try_get::<Option<Json<_>>, _>("expected")?.map(|json| json.0),
-            tally: row
-                .try_get::<Option<Json<_>>, _>("tally")?
-                .map(|json| json.0)
-                .unwrap_or_default(),
-            keys: row.try_get("keys")?,
-            started_at: row.try_get("started_at")?,
-            active_at: row.try_get("active_at")?,
-            completed_at: row.try_get("completed_at")?,
-            forced: row.try_get("forced")?,
-            stalled_at: row.try_get("stalled_at")?,
-            closed_at: row.try_get("closed_at")?,
-        })
+        RunRow::from_row(row).map(Self::from)
     }
 }
 
 /// Named one by one, so that a column added under a running worker does not break its statements.
-/// A restore or a failover may keep a run's row and lose its later slots. It also restarts the
-/// server or remakes the table, so the token depends on both.
 macro_rules! run_columns {
     () => {
-        " encode(substr(sha256(uuid_send(token) || timestamptz_send(pg_postmaster_start_time()) || oidsend(runs.tableoid)), 1, 16), 'hex')::uuid AS token,
-          flow_id, run_id, parent_flow_id, parent_run_id, expected, tally, keys,
+        " token, flow_id, run_id, parent_flow_id, parent_run_id, expected, tally, keys,
           started_at, active_at, completed_at, forced, stalled_at, closed_at "
     };
 }
 
 impl Tx {
     /// Those of the runs that exist, with their ancestors, unlocked.
-    pub async fn load_runs(&mut self, keys: &[Uuid], now: DateTime<Utc>) -> Result<Runs> {
-        let select = concat!(
-            "WITH RECURSIVE line (key) AS (
-                SELECT unnest($1::uuid[])
-                UNION SELECT parent FROM runs JOIN line USING (key) WHERE parent IS NOT NULL
-            ) SELECT",
-            run_columns!(),
-            "FROM line JOIN runs USING (key)"
-        );
-        Ok(Runs::new(query_as::<_, Run>(select).bind(keys).fetch_all(self.sql()).await?, now))
+    pub async fn load_runs(&mut self, keys: &[RunKey]) -> Result<Runs> {
+        let mut rows = Vec::new();
+        if !keys.is_empty() {
+            let select =
+                query_file_as!(RunRow, "src/ledger/sql/runs/load.sql", &column(keys, |key| key.0));
+            rows = select.fetch_all(self.sql()).await?;
+        }
+        Ok(Runs::new(rows.into_iter().map(Run::from), self.now()))
     }
 
     /// Locks these runs and their ancestors, creating those that are new. `known` says who the
     /// ancestors are, so that one sorted statement can take every lock.
-    pub async fn lock_runs(
-        &mut self,
-        keys: &[Uuid],
-        known: &Runs,
-        now: DateTime<Utc>,
-    ) -> Result<Runs> {
-        let upsert = concat!(
-            "INSERT INTO runs (key, flow_id, run_id) SELECT * FROM unnest($1::uuid[], $2::text[], $3::text[])
-             ON CONFLICT (key) DO UPDATE SET token = runs.token RETURNING", run_columns!()
-        );
+    pub async fn lock_runs(&mut self, keys: &[RunKey], known: &Runs) -> Result<Runs> {
         let lineages = keys.iter().flat_map(|&key| known.lineage(key));
         let mut wanted: BTreeMap<_, _> =
             lineages.map(|run| (run.name.key(), run.name.clone())).collect();
         let mut locked = BTreeMap::new();
         while !wanted.is_empty() {
             let names = Vec::from_iter(wanted);
-            let runs: Vec<Run> = query_as(upsert)
-                .bind(column(&names, |(key, _)| key))
-                .bind(column(&names, |(_, name)| name.flow_id.as_str()))
-                .bind(column(&names, |(_, name)| name.run_id.as_str()))
-                .fetch_all(self.sql())
-                .await?;
+            let lock = query_file_as!(
+                RunRow,
+                "src/ledger/sql/runs/lock.sql",
+                &column(&names, |(key, _)| key.0),
+                column(&names, |(_, name)| name.flow_id.as_str()) as Vec<&str>,
+                column(&names, |(_, name)| name.run_id.as_str()) as Vec<&str>,
+            );
+            let runs: Vec<_> =
+                lock.fetch_all(self.sql()).await?.into_iter().map(Run::from).collect();
             // A parent that was linked meanwhile is locked out of order. At worst that is a
             // deadlock, which PostgreSQL breaks and the batch retries.
-            wanted = runs
-                .iter()
-                .filter_map(|run| run.parent.clone())
-                .map(|name| (name.key(), name))
-                .collect();
+            let parents = runs.iter().filter_map(|run| run.parent.clone());
+            wanted = parents.map(|name| (name.key(), name)).collect();
             locked.extend(runs.into_iter().map(|run| (run.name.key(), run)));
             wanted.retain(|key, _| !locked.contains_key(key));
         }
-        Ok(Runs::new(locked.into_values(), now))
+        Ok(Runs::new(locked.into_values(), self.now()))
     }
 
     /// Locks those of the runs that exist, and their ancestors.
-    pub async fn lock_existing_runs(&mut self, keys: &[Uuid], now: DateTime<Utc>) -> Result<Runs> {
-        let known = self.load_runs(keys, now).await?;
-        self.lock_runs(keys, &known, now).await
+    pub async fn lock_existing_runs(&mut self, keys: &[RunKey]) -> Result<Runs> {
+        let known = self.load_runs(keys).await?;
+        self.lock_runs(keys, &known).await
     }
 
     /// Writes back runs that this transaction has locked.
     pub async fn save_runs(&mut self, runs: &Runs) -> Result<()> {
-        let runs: Vec<_> = runs.iter().collect();
-        let update = "UPDATE runs SET parent = new.parent, parent_flow_id = new.parent_flow_id,
-                parent_run_id = new.parent_run_id, expected = new.expected, tally = new.tally, keys = new.keys,
-                active_at = new.active_at, completed_at = new.completed_at, forced = new.forced,
-                stalled_at = new.stalled_at
-            FROM unnest($1::uuid[], $2::uuid[], $3::text[], $4::text[], $5::jsonb[], $6::jsonb[], $7::bigint[],
-                $8::timestamptz[], $9::timestamptz[], $10::bool[], $11::timestamptz[])
-                AS new (key, parent, parent_flow_id, parent_run_id, expected, tally, keys,
-                    active_at, completed_at, forced, stalled_at)
-            WHERE runs.key = new.key";
-        query(update)
-            .bind(column(&runs, |(key, _)| key))
-            .bind(column(&runs, |(_, run)| run.parent.as_ref().map(RunName::key)))
-            .bind(column(&runs, |(_, run)| {
-                run.parent.as_ref().map(|parent| parent.flow_id.as_str())
-            }))
-            .bind(column(&runs, |(_, run)| {
-                run.parent.as_ref().map(|parent| parent.run_id.as_str())
-            }))
-            .bind(column(&runs, |(_, run)| run.expected.map(Json)))
-            .bind(column(&runs, |(_, run)| Json(run.tally)))
-            .bind(column(&runs, |(_, run)| run.keys))
-            .bind(column(&runs, |(_, run)| run.active_at))
-            .bind(column(&runs, |(_, run)| run.completed_at))
-            .bind(column(&runs, |(_, run)| run.forced))
-            .bind(column(&runs, |(_, run)| run.stalled_at))
-            .execute(self.sql())
-            .await?;
+        let (keys, runs): (Vec<_>, Vec<_>) = runs.iter().unzip();
+        let parents = column(&runs, |run| run.parent.as_ref());
+        query_file!(
+            "src/ledger/sql/runs/save.sql",
+            &column(&keys, |key| key.0),
+            column(&parents, |parent| parent.map(|name| name.key().0)) as Vec<Option<Uuid>>,
+            column(&parents, |parent| parent.map(|name| name.flow_id.as_str()))
+                as Vec<Option<&str>>,
+            column(&parents, |parent| parent.map(|name| name.run_id.as_str())) as Vec<Option<&str>>,
+            column(&runs, |run| run.expected.map(Json)) as Vec<Option<Json<Expected>>>,
+            column(&runs, |run| Json(run.tally)) as Vec<Json<Tally>>,
+            &column(&runs, |run| run.keys),
+            &column(&runs, |run| run.active_at),
+            column(&runs, |run| run.completed_at) as Vec<Option<DateTime<Utc>>>,
+            &column(&runs, |run| run.forced),
+            column(&runs, |run| run.stalled_at) as Vec<Option<DateTime<Utc>>>,
+        )
+        .execute(self.sql())
+        .await?;
         Ok(())
     }
 
@@ -197,7 +195,7 @@ impl Tx {
 
     pub async fn find_run(&mut self, name: &RunName) -> Result<Option<Run>> {
         let select = concat!("SELECT", run_columns!(), "FROM runs WHERE key = $1");
-        Ok(query_as(select).bind(name.key()).fetch_optional(self.sql()).await?)
+        Ok(query_as(select).bind(name.key().0).fetch_optional(self.sql()).await?)
     }
 
     /// Newest first.
@@ -225,7 +223,7 @@ impl Tx {
             run_columns!(),
             "FROM runs WHERE parent = $1 ORDER BY completed_at IS NOT NULL, flow_id, run_id LIMIT 100"
         );
-        Ok(query_as(select).bind(parent.key()).fetch_all(self.sql()).await?)
+        Ok(query_as(select).bind(parent.key().0).fetch_all(self.sql()).await?)
     }
 
     /// Everything that is known about why a run has not completed.
@@ -266,7 +264,7 @@ impl Tx {
         let (mut gaps, mut from) = (Gaps::default(), 0);
         while !gaps.is_full() {
             let keys: Vec<u8> = query_scalar(page)
-                .bind(run.name.key())
+                .bind(run.name.key().0)
                 .bind(Key::numbered(kind, space, from).as_bytes())
                 .bind(Key::numbered(kind, space, i64::MAX.unsigned_abs()).as_bytes())
                 .bind(GAP_PAGE as i64)

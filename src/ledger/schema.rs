@@ -15,6 +15,21 @@ pub enum SchemaState {
     Newer { found: i64, known: i64 },
 }
 
+impl SchemaState {
+    /// Says what to do about a schema that is not this program's.
+    pub fn check(self) -> anyhow::Result<()> {
+        match self {
+            Self::Current => Ok(()),
+            Self::Older => anyhow::bail!(
+                "the namespace's schema is missing or out of date: check the namespace, or run `flowgate migrate`"
+            ),
+            Self::Newer { found, known } => anyhow::bail!(
+                "the database has schema version {found}, newer than the {known} that this flowgate knows: upgrade flowgate"
+            ),
+        }
+    }
+}
+
 /// The server's settings that the guarantee rests on.
 #[derive(Debug, sqlx::FromRow)]
 pub struct Durability {
@@ -23,6 +38,7 @@ pub struct Durability {
     pub full_page_writes: bool,
     pub encoding: String,
     pub is_standby: bool,
+    pub is_read_only: bool,
     pub standbys: i64,
     pub synchronous: bool,
 }
@@ -105,11 +121,11 @@ impl Tx {
         Ok(())
     }
 
-    /// After a restore, Redis and the holding queues may speak of commits that are gone. New tokens
-    /// void the marks, and a new horizon turns those held messages into dead letters.
-    pub async fn distrust_the_past(&mut self) -> Result<()> {
-        let statements = "UPDATE state SET horizon = now();
-            UPDATE runs SET token = gen_random_uuid() WHERE closed_at IS NULL";
+    /// After a restore, Redis may speak of commits that are gone, and new tokens void its marks.
+    /// So may the holding queues of version 1, and a new horizon makes dead letters of those messages.
+    pub async fn start_over_after_restore(&mut self) -> Result<()> {
+        let statements = "UPDATE runs SET token = gen_random_uuid() WHERE closed_at IS NULL;
+            DELETE FROM unacknowledged; UPDATE holding_queues SET horizon = now()";
         self.sql().execute(statements).await?;
         Ok(())
     }
@@ -120,6 +136,7 @@ impl Tx {
                 current_setting('full_page_writes')::bool AS full_page_writes,
                 current_setting('server_encoding') AS encoding,
                 pg_is_in_recovery() AS is_standby,
+                current_setting('default_transaction_read_only')::bool AS is_read_only,
                 (SELECT count(*) FROM pg_stat_replication) AS standbys,
                 current_setting('synchronous_standby_names') <> '' AS synchronous";
         Ok(query_as(settings).fetch_one(self.sql()).await?)

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
-use sqlx::{FromRow, query, query_as};
+use sqlx::{FromRow, query_as, query_file};
 
-use super::audit::Entry;
+use super::audit::{Entry, Happening};
 use super::{Tx, column};
 use crate::fault::Result;
 use crate::message::Kind;
-use crate::rules::Span;
+use crate::rules::{Decision, Span};
 
 /// Records, pages and commands in one stretch of time.
 #[derive(Debug, Serialize, FromRow)]
@@ -51,19 +51,22 @@ impl Tx {
     /// Adds a batch's audit entries to the totals.
     pub async fn tally(&mut self, entries: &[Entry<'_>]) -> Result<()> {
         let mut totals: BTreeMap<(&str, &str), [i64; 2]> = BTreeMap::new();
-        let counted = [Kind::Record, Kind::Page, Kind::Request].map(Kind::as_str);
-        for entry in entries.iter().filter(|entry| counted.contains(&entry.kind)) {
-            let Some(which) =
-                ["forwarded", "duplicate"].iter().position(|word| *word == entry.outcome)
+        for Entry { what, about, .. } in entries {
+            let Happening::Judged(Some(Kind::Record | Kind::Page | Kind::Request), decision) = what
             else {
                 continue;
             };
+            let which = match decision {
+                Decision::Forward(_) => 0,
+                Decision::Duplicate(_) => 1,
+                _ => continue,
+            };
             let sources = [
-                ("traffic", Some(if entry.agent_id.is_some() { "commands" } else { "flows" })),
-                ("flow", entry.flow_id),
-                ("command_type", entry.command_type),
+                ("traffic", Some(if about.agent_id.is_some() { "commands" } else { "flows" })),
+                ("flow", about.flow_id.as_deref()),
+                ("command_type", about.command_type.as_deref()),
                 // A row for each agent and hour would outgrow the commands themselves.
-                ("agent", entry.agent_id.filter(|_| which == 1)),
+                ("agent", about.agent_id.as_deref().filter(|_| which == 1)),
             ];
             for (dimension, name) in sources {
                 name.into_iter()
@@ -74,21 +77,15 @@ impl Tx {
             return Ok(());
         }
         let totals = Vec::from_iter(totals);
-        let upsert = "INSERT INTO tallies AS known
-            SELECT dimension, date_trunc(CASE dimension WHEN 'traffic' THEN 'minute' ELSE 'hour' END, now(), 'UTC'),
-                name, forwarded, duplicates, CASE WHEN duplicates > 0 THEN now() END, CASE WHEN duplicates > 0 THEN now() END
-            FROM unnest($1::text[], $2::text[], $3::bigint[], $4::bigint[]) AS batch (dimension, name, forwarded, duplicates)
-            ON CONFLICT (dimension, bucket, name) DO UPDATE
-            SET forwarded = known.forwarded + excluded.forwarded, duplicates = known.duplicates + excluded.duplicates,
-                first_duplicate = least(known.first_duplicate, excluded.first_duplicate),
-                last_duplicate = greatest(known.last_duplicate, excluded.last_duplicate)";
-        query(upsert)
-            .bind(column(&totals, |((dimension, _), _)| dimension))
-            .bind(column(&totals, |((_, name), _)| name))
-            .bind(column(&totals, |(_, counts)| counts[0]))
-            .bind(column(&totals, |(_, counts)| counts[1]))
-            .execute(self.sql())
-            .await?;
+        query_file!(
+            "src/ledger/sql/tallies/add.sql",
+            column(&totals, |((dimension, _), _)| *dimension) as Vec<&str>,
+            column(&totals, |((_, name), _)| *name) as Vec<&str>,
+            &column(&totals, |(_, counts)| counts[0]),
+            &column(&totals, |(_, counts)| counts[1]),
+        )
+        .execute(self.sql())
+        .await?;
         Ok(())
     }
 

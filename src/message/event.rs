@@ -24,16 +24,27 @@ pub enum Event {
 }
 
 impl Event {
-    /// The one event that is stored when no queue is bound for it.
-    pub const FLOW_COMPLETED: &str = "flow.completed";
-
     pub fn routing_key(&self) -> &'static str {
         match self {
-            Self::FlowCompleted(_) => Self::FLOW_COMPLETED,
+            Self::FlowCompleted(_) => "flow.completed",
             Self::SubflowCompleted(_) => "subflow.completed",
             Self::FlowStalled(_) => "flow.stalled",
             Self::FlowCleaned(_) => "flow.cleaned",
             Self::CommandSkipped(_) => "command.skipped",
+        }
+    }
+
+    /// The run that it is about, and that run's parent.
+    pub fn run(&self) -> Option<(RunName, Option<&RunName>)> {
+        match self {
+            Self::FlowCompleted(event) | Self::SubflowCompleted(event) => {
+                Some((RunName::new(&event.flow_id, &event.run_id), event.parent_run.as_ref()))
+            }
+            Self::FlowStalled(event) => Some((RunName::new(&event.flow_id, &event.run_id), None)),
+            Self::FlowCleaned(event) => {
+                Some((RunName::new(&event.flow_id, event.run_id.as_ref()?), None))
+            }
+            Self::CommandSkipped(_) => None,
         }
     }
 

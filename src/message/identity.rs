@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Kind;
+use super::{FlowKey, ItemKey, Kind, MessageId, RunKey};
 
 /// 128 bits of BLAKE3 over length-prefixed parts, so that no two lists of parts run together.
 pub fn digest(parts: &[&[u8]]) -> Uuid {
@@ -39,13 +39,13 @@ impl RunName {
         "default".to_owned()
     }
 
-    pub fn key(&self) -> Uuid {
-        digest(&[self.flow_id.as_bytes(), self.run_id.as_bytes()])
+    pub fn key(&self) -> RunKey {
+        RunKey(digest(&[self.flow_id.as_bytes(), self.run_id.as_bytes()]))
     }
 
     /// The owner of a flow's cross-run memory.
-    pub fn flow_key(flow_id: &str) -> Uuid {
-        digest(&[flow_id.as_bytes()])
+    pub fn flow_key(flow_id: &str) -> FlowKey {
+        FlowKey(digest(&[flow_id.as_bytes()]))
     }
 }
 
@@ -94,7 +94,7 @@ impl Key {
     }
 
     /// Where a slot's second and later contents are kept.
-    pub fn revision(item: Uuid) -> Self {
+    pub fn revision(item: ItemKey) -> Self {
         Self([b"v", &item.as_bytes()[..]].concat())
     }
 
@@ -117,11 +117,11 @@ impl Key {
 ///
 /// Its first four bytes depend on the run and kind alone, so a job report that quotes it is known
 /// to be about one of the run's forwarded records without a look-up.
-pub(super) fn public_id(run: Uuid, kind: Kind, item: Uuid) -> Uuid {
-    let mut bytes = item.into_bytes();
+pub(super) fn public_id(run: RunKey, kind: Kind, item: ItemKey) -> MessageId {
+    let mut bytes = *item.as_bytes();
     bytes[..4].copy_from_slice(&run.as_bytes()[..4]);
     bytes[0] ^= kind.as_str().as_bytes()[0];
-    Uuid::from_bytes(bytes)
+    MessageId(Uuid::from_bytes(bytes))
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use super::identity::public_id;
 use super::input::JobStatus;
 use super::json::{self, Object, Pointer};
 use super::parse::{field, missing, required_id};
-use super::{Key, Kind, Refusal, Space, digest};
+use super::{ContentHash, ItemKey, Key, Kind, MessageId, Refusal, RunKey, Space, digest};
 
 /// Where a flow's messages keep their id, and what is not content.
 #[derive(Clone, Copy, Debug, Default)]
@@ -23,27 +23,27 @@ pub type Shapes<'a> = dyn Fn(&str) -> Shape<'a> + 'a;
 pub struct Item {
     pub slot: Key,
     pub id: Option<Key>,
-    pub content: Uuid,
+    pub content: ContentHash,
     /// Of run, slot and content: equal for exactly the messages that rule 1 calls duplicates.
-    pub digest: Uuid,
+    pub digest: ItemKey,
     /// What an operator would search the audit trail for.
     pub subject: String,
     /// A job report says that the job failed.
     pub failed: bool,
     /// The forwarded record that a job report is about.
-    pub reports_on: Option<Uuid>,
+    pub reports_on: Option<MessageId>,
 }
 
 impl Item {
-    pub(super) fn new(run: Uuid, slot: Key, content: Uuid, subject: String) -> Self {
-        let digest = digest(&[run.as_bytes(), slot.as_bytes(), content.as_bytes()]);
+    pub(super) fn new(run: RunKey, slot: Key, content: ContentHash, subject: String) -> Self {
+        let digest = ItemKey(digest(&[run.as_bytes(), slot.as_bytes(), content.as_bytes()]));
         Self { slot, id: None, content, digest, subject, failed: false, reports_on: None }
     }
 }
 
 pub(super) fn record_or_page(
     kind: Kind,
-    run: Uuid,
+    run: RunKey,
     object: &mut Object<'_>,
     size: usize,
     shape: Shape<'_>,
@@ -84,10 +84,10 @@ pub(super) fn content(
     object: &Object<'_>,
     ignore: &[Pointer],
     mut out: Vec<u8>,
-) -> Result<Uuid, Refusal> {
+) -> Result<ContentHash, Refusal> {
     let ignored: Vec<_> = ignore.iter().map(Pointer::steps).collect();
     object.canonical(&ignored, 1, &mut out)?;
-    Ok(digest(&[if json::is_ignored(&ignored) { &[] } else { &out }]))
+    Ok(ContentHash(digest(&[if json::is_ignored(&ignored) { &[] } else { &out }])))
 }
 
 /// The id that `flows.id` forms, with its parts joined by commas for people.
@@ -112,12 +112,17 @@ fn id_from_fields(
 }
 
 /// A job is a slot whose content is its status, so the second status is an update.
-pub(super) fn job(run: Uuid, object: &Object<'_>) -> Result<Item, Refusal> {
+pub(super) fn job(run: RunKey, object: &Object<'_>) -> Result<Item, Refusal> {
     let id = required_id(object, "job_id")?;
     let failed = field(object, "status", "ok or failed")? == Some(JobStatus::Failed);
-    let reports_on = Uuid::try_parse(&id).ok().filter(|&id| public_id(run, Kind::Record, id) == id);
+    let reports_on = Uuid::try_parse(&id).ok().map(MessageId);
+    let reports_on = reports_on.filter(|&id| public_id(run, Kind::Record, ItemKey(id.0)) == id);
     // Two spellings of one record's id are one report.
     let id = reports_on.map_or(id, |record| record.to_string());
     let slot = Key::new(Kind::Job, Space::Id, id.as_bytes());
-    Ok(Item { failed, reports_on, ..Item::new(run, slot, Uuid::from_u128(failed.into()), id) })
+    Ok(Item {
+        failed,
+        reports_on,
+        ..Item::new(run, slot, ContentHash(Uuid::from_u128(failed.into())), id)
+    })
 }

@@ -2,24 +2,31 @@
 
 pub mod event;
 mod identity;
+mod ids;
 pub mod input;
 mod item;
 pub(crate) mod json;
+mod lane;
 mod parse;
 mod refusal;
 mod route;
 
 pub use identity::{Key, RunName, Space, digest};
+pub use ids::{ContentHash, Fingerprint, FlowKey, ItemKey, MessageId, RunKey, RunToken, Signature};
 pub use input::{CommandState, Expected, Jobs};
 pub use item::{Item, Shape, Shapes};
 pub use json::Pointer;
+pub use lane::{Lane, LaneName};
 pub use parse::{CommandRequest, Finished, FlowMessage, Message, Origin, parse};
 pub use refusal::{Reason, Refusal};
 pub use route::{Kind, Queue};
 
+/// The routing key of the ticks that flowgate sends through its own flows queue.
+pub(crate) const TICK_KEY: &str = "flowgate.tick";
+
 /// Half of what RabbitMQ 4 accepts, so whatever is admitted can be published again.
 pub const MAX_BODY: usize = 8 << 20;
-/// A quarter of an AMQP frame, which leaves room for the headers that the hand-off adds.
+/// A quarter of an AMQP frame, which leaves room for the headers that flowgate and the broker add.
 pub const MAX_PROPERTIES: usize = 32 << 10;
 /// Levels of JSON nesting, the message itself included.
 pub const MAX_DEPTH: usize = 64;

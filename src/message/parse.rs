@@ -1,12 +1,14 @@
 //! Reads a body into what the rules need, or says in a sentence why it cannot.
 
 use serde::de::DeserializeOwned;
-use uuid::Uuid;
 
 use super::identity::public_id;
 use super::item::{Item, Shapes, content, job, record_or_page};
 use super::json::{self, Object};
-use super::{CommandState, Expected, Jobs, Key, Kind, MAX_BODY, Refusal, RunName, Space, digest};
+use super::{
+    CommandState, ContentHash, Expected, Jobs, Key, Kind, MAX_BODY, MessageId, Refusal, RunKey,
+    RunName, Space, digest,
+};
 
 /// A message that is well formed.
 #[derive(Clone, Debug)]
@@ -24,7 +26,7 @@ pub struct FlowMessage {
     pub kind: Kind,
     pub name: RunName,
     /// `name.key()`.
-    pub run: Uuid,
+    pub run: RunKey,
     pub expected: Option<Expected>,
     pub parent: Option<RunName>,
     pub item: Item,
@@ -32,7 +34,7 @@ pub struct FlowMessage {
 
 impl FlowMessage {
     /// The `x-flowgate-id` header.
-    pub fn public_id(&self) -> Uuid {
+    pub fn public_id(&self) -> MessageId {
         public_id(self.run, self.kind, self.item.digest)
     }
 }
@@ -51,7 +53,7 @@ pub struct CommandRequest {
     pub id: Option<String>,
     pub agent_id: String,
     pub command_type: String,
-    pub params: Uuid,
+    pub params: ContentHash,
     pub force: bool,
     pub critical: bool,
 }
@@ -146,7 +148,7 @@ fn command_request(
     let mut params = Vec::new();
     json::canonical(object.get("params").unwrap_or("{}"), &[], 1, &mut params)?;
     // PHP writes an empty map as `[]`.
-    let params = digest(&[if params == b"[]" { b"{}" } else { &params }]);
+    let params = ContentHash(digest(&[if params == b"[]" { b"{}" } else { &params }]));
     Ok(CommandRequest {
         id,
         agent_id: required_id(&object, "agent_id")?,

@@ -17,6 +17,8 @@ pub enum Reason {
     Ambiguous,
     Unroutable,
     Rejected,
+    Expired,
+    Dropped,
 }
 
 impl Reason {
@@ -30,6 +32,8 @@ impl Reason {
             Self::Ambiguous => "ambiguous",
             Self::Unroutable => "unroutable",
             Self::Rejected => "rejected",
+            Self::Expired => "expired",
+            Self::Dropped => "dropped",
         }
     }
 }

@@ -21,6 +21,15 @@ impl Queue {
             Self::Dead => "dead",
         }
     }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|queue| queue.as_str() == name)
+    }
+
+    /// Whether admitting its messages can put any in the outbox.
+    pub fn feeds_outbox(self) -> bool {
+        matches!(self, Self::Flows | Self::Commands)
+    }
 }
 
 /// What a routing key says a message is.
@@ -77,6 +86,11 @@ impl Kind {
             Self::Request => "command",
             Self::Status => "status",
         }
+    }
+
+    /// The same for a message that may have no kind.
+    pub fn word(kind: Option<Self>) -> &'static str {
+        kind.map_or("other", Self::as_str)
     }
 
     /// Whether it comes out again. Only such a key may go on after a dot.

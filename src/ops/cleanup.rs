@@ -9,12 +9,12 @@ use uuid::Uuid;
 use super::runs::no_run;
 use super::{BadRequest, Cleanup, Expired, Ops, persist};
 use crate::cache::{self, Target};
+use crate::housekeeping::cleanup::{Cleaner, add_swept};
+use crate::housekeeping::expiry::expire;
 use crate::ledger::cleanups::Trigger;
 use crate::ledger::expiry::Expiring;
 use crate::ledger::purge::Doomed;
-use crate::message::{Finished, RunName};
-use crate::worker::cleanup::{Cleaner, add_swept};
-use crate::worker::expiry::expire;
+use crate::message::{Finished, ItemKey, RunName};
 
 impl Ops {
     /// Newest first, pending ones included.
@@ -44,16 +44,13 @@ impl Ops {
         if dry_run {
             return self.rehearse(&request).await;
         }
-        self.gate.check_policies(false).await;
-        // Better to fail now than with the run closed and its event waiting for a worker.
-        self.gate.bulk.ready().await?;
         let store = || async {
-            let mut tx = self.gate.ledger.write().await?;
+            let mut tx = self.backend.ledger.write().await?;
             let id = tx.request_cleanup(&request, Trigger::Operator).await?;
             tx.commit().await.map(|()| id)
         };
         let id = [persist(store).await?.context("the request was not stored")?];
-        let cleaner = Cleaner::only(&self.gate, &id);
+        let cleaner = Cleaner::only(&self.backend, &id);
         loop {
             if persist(|| cleaner.close()).await? | persist(|| cleaner.step()).await? {
                 continue;
@@ -78,9 +75,8 @@ impl Ops {
         if dry_run {
             return self.rehearse_expiry().await;
         }
-        self.gate.check_policies(false).await;
         loop {
-            match expire(&self.gate, None).await? {
+            match expire(&self.backend, None).await? {
                 Some(expired) => return Ok(expired),
                 // A worker is at it.
                 None => tokio::time::sleep(Duration::from_millis(200)).await,
@@ -99,7 +95,7 @@ impl Ops {
     }
 
     async fn doomed(&self, flow_id: &str, run_id: Option<&str>) -> Result<Vec<Doomed>> {
-        let root = run_id.map(|run_id| RunName::new(flow_id, run_id).key());
+        let root = run_id.map(|run_id| RunName::new(flow_id, run_id).key().0);
         Ok(self
             .read()
             .await?
@@ -184,7 +180,8 @@ impl Ops {
             cleanup.rows_deleted += slots.len() as i64;
             let Some(last) = slots.pop() else { return Ok(()) };
             after = last;
-            match self.gate.cache.forget(&[items], true).await {
+            match self.backend.cache.forget(&[items.into_iter().map(ItemKey).collect()], true).await
+            {
                 Ok(keys) => cleanup.keys_deleted += keys.iter().sum::<i64>(),
                 Err(fault) => cleanup.errors.push(fault.to_string()),
             }

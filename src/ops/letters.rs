@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{BadRequest, Fate, LetterFilter, LetterGroup, LetterRow, NotFound, Ops, persist};
 use crate::broker::Envelope;
-use crate::ledger::audit::Entry;
+use crate::ledger::audit::{About, Entry, Happening};
 use crate::ledger::letters::StoredLetter;
 use crate::message::{Kind, Origin};
 
@@ -139,19 +139,15 @@ impl Ops {
     }
 
     async fn discard_chunk(&self, ids: &[i64], dry_run: bool) -> crate::fault::Result<Vec<Fate>> {
-        let mut tx = self.gate.ledger.write().await?;
+        let mut tx = self.backend.ledger.write().await?;
         let letters = tx.load_letters(ids, true).await?;
-        let origins: Vec<_> = letters.iter().map(|letter| Origin::of(&letter.body)).collect();
-        let entries =
-            letters.iter().zip(&origins).map(|(StoredLetter { row, .. }, origin)| Entry {
-                kind: Kind::of(&row.routing_key).map_or("other", Kind::as_str),
-                outcome: "discarded",
-                reason: "operator",
-                subject: origin.subject.as_deref(),
-                agent_id: origin.agent_id.as_deref(),
-                detail: Some(format!("dead letter {} ({}): {}", row.id, row.reason, row.detail)),
-                ..origin.run.as_ref().map(Entry::in_run).unwrap_or_default()
-            });
+        let abouts: Vec<_> =
+            letters.iter().map(|letter| About::from(Origin::of(&letter.body))).collect();
+        let entries = letters.iter().zip(&abouts).map(|(StoredLetter { row, .. }, about)| Entry {
+            what: Happening::Discarded(Kind::of(&row.routing_key)),
+            about,
+            detail: Some(format!("dead letter {} ({}): {}", row.id, row.reason, row.detail)),
+        });
         if !dry_run {
             tx.audit(&Vec::from_iter(entries)).await?;
             tx.delete_letters(ids).await?;

@@ -13,6 +13,7 @@
 mod cleanup;
 pub(crate) mod doctor;
 mod letters;
+mod outbox;
 pub(crate) mod publish;
 mod reader;
 mod replay;
@@ -23,27 +24,28 @@ mod words;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tokio::sync::Mutex;
 
 pub use letters::{Letter, Selection};
+pub use outbox::LaneOutbox;
 pub use replay::{Edit, Fate};
 pub use runs::RunView;
 pub use stats::{Backlog, Stats};
 pub(crate) use words::counted;
 
-use crate::broker::Link;
+use crate::backend::Backend;
 use crate::config::{Config, Sources};
 use crate::fault::{self, Fault};
+pub use crate::housekeeping::expiry::Expired;
 pub use crate::ledger::audit::{AuditFilter, AuditRow, Original};
 pub use crate::ledger::cleanups::Cleanup;
 pub use crate::ledger::commands::{CommandFilter, CommandRow};
 pub use crate::ledger::letters::{LetterFilter, LetterGroup, LetterRow};
+pub use crate::ledger::outbox::Settlement;
+pub use crate::ledger::parked::ParkedKey;
 pub use crate::ledger::runs::{RunFilter, RunState};
 pub use crate::ledger::stats::{Bucket, Holding, Outstanding, Source};
 use crate::ledger::{Ledger, Tx};
 use crate::retry::Backoff;
-pub use crate::worker::expiry::Expired;
-use crate::worker::{Gate, check_schema};
 
 /// An operator's queries get connections of their own, so they cannot starve a worker's.
 const CONNECTIONS: u32 = 4;
@@ -62,9 +64,7 @@ pub struct BadRequest(pub String);
 
 /// One namespace, as an operator sees it.
 pub struct Ops {
-    gate: Gate,
-    /// For looking at queues.
-    link: Mutex<Option<Link>>,
+    backend: Backend,
     /// The workers have sweeps, whose connections they do not store.
     workers_sweep: bool,
 }
@@ -75,7 +75,7 @@ impl Ops {
     /// The rules and retentions that `sources` leave unset are those of the running workers.
     pub async fn connect(sources: &Sources) -> Result<Self> {
         let ledger = Ledger::new(&sources.load()?, 1)?;
-        check_schema(ledger.schema_state().await?)?;
+        ledger.schema_state().await?.check()?;
         let mut rules = ledger.read().await?.stored_rules().await?;
         let patterns =
             rules.pointer_mut("/cleanup/patterns").and_then(|patterns| patterns.as_array_mut());
@@ -84,15 +84,11 @@ impl Ops {
     }
 
     pub(crate) fn new(config: Config) -> Result<Self> {
-        Ok(Self {
-            gate: Gate::new(config, CONNECTIONS)?,
-            link: Mutex::new(None),
-            workers_sweep: false,
-        })
+        Ok(Self { backend: Backend::new(config, CONNECTIONS)?, workers_sweep: false })
     }
 
     pub fn config(&self) -> &Config {
-        &self.gate.config
+        &self.backend.config
     }
 
     /// Newest first, with the original of each duplicate.
@@ -106,7 +102,7 @@ impl Ops {
     }
 
     async fn read(&self) -> fault::Result<Tx> {
-        self.gate.ledger.read().await
+        self.backend.ledger.read().await
     }
 }
 

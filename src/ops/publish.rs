@@ -10,8 +10,9 @@ use tokio::sync::{Semaphore, mpsc};
 use uuid::Uuid;
 
 use super::{persist, reader};
-use crate::broker::{Broker, Names, Outgoing, Outlet};
+use crate::broker::{Broker, Confirm, Names, Outgoing, Outlet};
 use crate::config::Config;
+use crate::fault::Fault;
 use crate::message::json::Object;
 use crate::message::{self, Kind, MAX_BODY, Message, RunName, Shape};
 
@@ -80,7 +81,7 @@ impl Publisher {
     /// Declares the input queues, so that what is sent before any worker has run is kept.
     pub async fn connect(config: Config) -> Result<Self> {
         let outlet = Outlet::new(Broker::new(Arc::new(config)), "publish");
-        outlet.ready().await?.declare_inputs().await?;
+        outlet.link().get().await?.declare_inputs().await?;
         Ok(Self { outlet })
     }
 
@@ -129,10 +130,18 @@ impl Publisher {
             };
             chunk.iter().map(message).collect()
         };
-        persist(|| self.outlet.send(Names::INPUT, messages(), None)).await
+        let send = || async {
+            match self.outlet.send(Names::INPUT, messages()).await? {
+                Confirm::Taken => Ok(()),
+                Confirm::Refused => {
+                    Err(Fault::Busy("the input queue is full or has no leader".to_owned()))
+                }
+            }
+        };
+        persist(send).await
     }
 
     pub async fn close(self) {
-        self.outlet.close().await;
+        self.outlet.link().close().await;
     }
 }

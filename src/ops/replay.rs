@@ -1,18 +1,18 @@
-//! Replays dead letters through the same code and hand-off as a worker's batch.
+//! Replays dead letters through the same code and outbox as a worker's batch.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::SystemTime;
 
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::letters::envelope;
 use super::{BadRequest, Ops, Selection, persist};
+use crate::admission::{self, Input, Reading, Source};
 use crate::fault::{self, Fault};
 use crate::ledger::letters::StoredLetter;
 use crate::message::{MAX_BODY, Reason, Refusal};
-use crate::rules::Outcome;
-use crate::worker::input::{Input, Reading, Source};
-use crate::worker::{Turn, admit};
+use crate::rules::Decision;
 
 /// Changes to make to one letter as it is replayed.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -83,7 +83,6 @@ impl Ops {
         {
             bail!(BadRequest("a routing key has at most 255 bytes, and no NUL".to_owned()));
         }
-        self.gate.check_policies(false).await;
         let mut fates: Vec<_> = selection.absent.iter().copied().map(Fate::gone).collect();
         for chunk in &selection.chunks {
             let replayed = persist(|| self.replay_chunk(chunk, edit, dry_run)).await?;
@@ -99,37 +98,36 @@ impl Ops {
         edit: &Edit,
         dry_run: bool,
     ) -> fault::Result<Vec<Fate>> {
-        let gate = &self.gate;
-        let mut handoff = gate.begin((!dry_run).then_some(&gate.bulk)).await?;
-        let letters = handoff.tx.load_letters(ids, true).await?;
+        let (backend, started) = (&self.backend, SystemTime::now());
+        let mut tx = backend.ledger.write().await?;
+        let letters = tx.load_letters(ids, true).await?;
         let found: Vec<_> = letters.iter().map(|letter| letter.row.id).collect();
         let queues = self.open_returns(&letters, dry_run).await?;
         let inputs = letters.into_iter().map(|letter| self.input(letter, edit, &queues));
         let inputs = inputs
             .collect::<Result<Vec<_>>>()
             .map_err(|error| Fault::Refused(error.to_string()))?;
-        let judged = admit::judge(&gate.config, &mut handoff, &inputs, &Turn::default()).await?;
+        let judged = admission::judge(backend, &mut tx, &inputs).await?;
 
         let (mut done, mut refused, mut fates) = (Vec::new(), Vec::new(), Vec::new());
-        for (&id, outcome) in found.iter().zip(&judged.outcomes) {
-            let detail = match outcome {
-                Outcome::DeadLetter(refusal) => {
+        for (&id, (_, decision)) in found.iter().zip(&judged.decisions) {
+            let detail = match decision {
+                Decision::DeadLetter(refusal) => {
                     // The stored sentence is about the stored body, so an edit's failure leaves it.
                     refused.extend((*edit == Edit::default()).then_some((id, refusal)));
                     Some(refusal.to_string())
                 }
                 _ => {
                     done.push(id);
-                    outcome.duplicate_of().map(|original| format!("of command {original}"))
+                    decision.duplicate_of().map(|original| format!("of command {original}"))
                 }
             };
-            fates.push(Fate { id, outcome: outcome.as_str(), reason: outcome.reason(), detail });
+            fates.push(Fate { id, outcome: decision.outcome(), reason: decision.reason(), detail });
         }
         if !dry_run {
-            handoff.tx.delete_letters(&done).await?;
-            handoff.tx.reword_letters(&refused).await?;
-            handoff.tx.commit().await?;
-            judged.events.iter().for_each(crate::telemetry::event_published);
+            tx.delete_letters(&done).await?;
+            tx.reword_letters(&refused).await?;
+            judged.commit(backend, tx, None, started).await?;
         }
         Ok(fates)
     }
@@ -143,7 +141,7 @@ impl Ops {
         let mut queues: HashMap<_, _> =
             letters.iter().filter_map(|l| Some((l.row.queue.clone()?, false))).collect();
         if !queues.is_empty() {
-            let link = self.gate.broker.connect("replay").await?;
+            let link = self.backend.broker.connect("replay").await?;
             for (queue, exists) in &mut queues {
                 *exists = link.inspect(queue).await?.is_some();
                 if *exists && !dry_run {
@@ -166,7 +164,7 @@ impl Ops {
         envelope.body = edit.body.clone().map_or(envelope.body, String::into_bytes);
         envelope.routing_key = edit.routing_key.clone().unwrap_or(envelope.routing_key);
         let reading = match (letter.admitted, letter.row.queue) {
-            (false, _) => Reading::of(&envelope, None, &self.gate.config.flows),
+            (false, _) => Reading::of(&envelope, None, &self.backend.config.flows),
             (true, Some(queue)) if !queues[&queue] => {
                 Refusal::new(Reason::Rejected, format!("queue {queue} no longer exists")).into()
             }

@@ -7,9 +7,10 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use super::{BadRequest, NotFound, Ops, RunFilter, RunState, persist};
-use crate::ledger::audit::Entry;
+use crate::ledger::audit::{About, Entry, Happening};
 use crate::message::event::{Missing, Progress};
 use crate::message::{Expected, Jobs, RunName};
+use crate::outbox::Draft;
 use crate::rules::Run;
 
 /// A run as an operator sees it.
@@ -136,27 +137,20 @@ impl Ops {
 
     /// Sends the run's one completion event now, marked `forced`.
     pub async fn complete(&self, name: &RunName) -> Result<RunView> {
-        self.gate.check_policies(false).await;
         let key = name.key();
         let force = || async {
-            let mut handoff = self.gate.begin(Some(&self.gate.bulk)).await?;
-            let mut runs = handoff.tx.lock_existing_runs(&[key], handoff.now).await?;
+            let mut tx = self.backend.ledger.write().await?;
+            let mut runs = tx.lock_existing_runs(&[key]).await?;
             let (before, is_closed) = (runs.get(key).map(RunState::of), runs.is_closed(key));
             if is_closed || !matches!(before, Some(RunState::Open | RunState::Stalled)) {
                 return Ok(if is_closed { Some(RunState::Closed) } else { before });
             }
             runs.complete(key, true);
-            handoff.tx.save_runs(&runs).await?;
-            handoff
-                .tx
-                .audit(&[Entry {
-                    kind: "run",
-                    outcome: "completed",
-                    reason: "operator",
-                    ..Entry::in_run(name)
-                }])
+            tx.save_runs(&runs).await?;
+            let about = About::from(name.clone());
+            tx.audit(&[Entry { what: Happening::ForcedCompletion, about: &about, detail: None }])
                 .await?;
-            handoff.commit_with(&runs.events).await.map(|()| before)
+            Draft::of_events(runs.events).commit(&self.backend, tx, None).await.map(|_| before)
         };
         match persist(force).await?.ok_or_else(|| no_run(name))? {
             RunState::Open | RunState::Stalled => self.run(name).await,

@@ -5,7 +5,7 @@ use futures_util::future::try_join_all;
 use serde::Serialize;
 
 use super::{Bucket, Cleanup, Holding, Ops, Outstanding, Source};
-use crate::broker::Names;
+use crate::message::Queue;
 use crate::rules::Span;
 
 /// What flowgate has done over a period. Each `by_` list has the 20 with the most duplicates.
@@ -72,15 +72,12 @@ impl Ops {
 
     /// A queue that does not exist is left out.
     pub async fn backlog(&self) -> Result<Vec<Backlog>> {
-        let mut kept = self.link.lock().await;
-        let link = match kept.take().filter(|link| link.is_open()) {
-            Some(link) => link,
-            None => self.gate.broker.connect("inspect").await?,
-        };
-        let names: Vec<_> = Names::queues().map(|queue| self.gate.broker.names.of(queue)).collect();
+        let link = self.backend.inspector.get().await?;
+        let queues = Queue::ALL.map(Queue::as_str);
+        let names = queues.map(|queue| self.backend.broker.names.of(queue));
         let states = try_join_all(names.iter().map(|name| link.inspect(name))).await?;
-        *kept = Some(link);
-        let found = Names::queues().zip(states).filter_map(|(queue, state)| Some((queue, state?)));
+        let found =
+            queues.into_iter().zip(states).filter_map(|(queue, state)| Some((queue, state?)));
         Ok(found
             .map(|(queue, state)| Backlog {
                 queue,

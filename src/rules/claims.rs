@@ -5,10 +5,8 @@
 
 use std::collections::HashSet;
 
-use uuid::Uuid;
-
-use super::{Outcome, Pass, Rule};
-use crate::message::{FlowMessage, Key, Kind};
+use super::{Decision, Pass, Rule};
+use crate::message::{FlowKey, FlowMessage, Key, Kind};
 
 /// Rule 1's answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,15 +29,15 @@ pub struct Verdict {
 impl Verdict {
     pub const REPEAT: Self = Self { claim: Claim::Repeat, unchanged: false };
 
-    pub fn outcome(self, kind: Kind, late: bool) -> Outcome {
+    pub fn decision(self, kind: Kind, late: bool) -> Decision {
         match self.claim {
-            _ if kind == Kind::Expect => Outcome::Applied,
-            Claim::Repeat => Outcome::Duplicate(Rule::SameSlot),
-            _ if kind == Kind::Job => Outcome::Applied,
-            _ if self.unchanged => Outcome::Duplicate(Rule::Unchanged),
-            _ if late => Outcome::Forwarded(Pass::Late),
-            Claim::First => Outcome::Forwarded(Pass::New),
-            Claim::Update => Outcome::Forwarded(Pass::Update),
+            _ if kind == Kind::Expect => Decision::Apply,
+            Claim::Repeat => Decision::Duplicate(Rule::SameSlot),
+            _ if kind == Kind::Job => Decision::Apply,
+            _ if self.unchanged => Decision::Duplicate(Rule::Unchanged),
+            _ if late => Decision::Forward(Pass::Late),
+            Claim::First => Decision::Forward(Pass::New),
+            Claim::Update => Decision::Forward(Pass::Update),
         }
     }
 }
@@ -54,7 +52,7 @@ pub fn fold_repeats<'a>(messages: impl Iterator<Item = (usize, &'a FlowMessage)>
 /// One message that rule 2 must judge.
 #[derive(Clone, Copy, Debug)]
 pub struct Recall<'a> {
-    pub flow: Uuid,
+    pub flow: FlowKey,
     pub id: &'a Key,
     pub message: &'a FlowMessage,
     /// Its position in the batch.

@@ -3,10 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use chrono::{DateTime, Utc};
-use uuid::Uuid;
 
-use super::{CommandSettings, Outcome, Pass, Rule};
-use crate::message::{CommandRequest, CommandState, Reason, Refusal};
+use super::{CommandSettings, Decision, NoEffect, Pass, Rule};
+use crate::message::{CommandRequest, CommandState, Fingerprint, Reason, Refusal, Signature};
 
 /// A forwarded command.
 #[derive(Clone, Debug)]
@@ -14,9 +13,9 @@ pub struct Command {
     pub id: String,
     pub agent_id: String,
     pub command_type: String,
-    pub signature: Uuid,
+    pub signature: Signature,
     /// Of the whole message, if it came with no id.
-    pub fingerprint: Option<Uuid>,
+    pub fingerprint: Option<Fingerprint>,
     pub status: CommandState,
     pub admitted_at: DateTime<Utc>,
 }
@@ -28,8 +27,9 @@ pub struct Asked<'a> {
     /// The request's id, or one made up for it.
     pub id: String,
     /// Of the whole message, if it came with no id.
-    pub fingerprint: Option<Uuid>,
-    pub redelivered: bool,
+    pub fingerprint: Option<Fingerprint>,
+    /// It is redelivered, and nothing records whether it was admitted before.
+    pub in_doubt: bool,
     /// An operator has said that it must go out.
     pub approved: bool,
 }
@@ -41,13 +41,10 @@ pub struct Book<'a> {
     now: DateTime<Utc>,
     commands: HashMap<String, Command>,
     /// Ids by signature, oldest first.
-    alike: HashMap<Uuid, Vec<String>>,
+    alike: HashMap<Signature, Vec<String>>,
     /// From earlier batches only: a twin within this batch is certainly another message.
-    fingerprints: HashSet<Uuid>,
+    fingerprints: HashSet<Fingerprint>,
     changed: HashSet<String>,
-    /// Ids that were skipped, with what they repeated. That may have ended since, but a
-    /// redelivery must not send a command whose skip has been announced.
-    pub skipped_before: HashMap<String, String>,
 }
 
 impl<'a> Book<'a> {
@@ -60,7 +57,6 @@ impl<'a> Book<'a> {
             alike: HashMap::new(),
             fingerprints: known.iter().filter_map(|command| command.fingerprint).collect(),
             changed: HashSet::new(),
-            skipped_before: HashMap::new(),
         };
         known.into_iter().for_each(|command| book.insert(command));
         book
@@ -79,10 +75,10 @@ impl<'a> Book<'a> {
         self.changed.iter().map(|id| &self.commands[id])
     }
 
-    pub fn request(&mut self, asked: &Asked<'_>) -> Outcome {
+    pub fn request(&mut self, asked: &Asked<'_>) -> Decision {
         let request = asked.request;
         if self.commands.contains_key(&asked.id) {
-            return Outcome::Duplicate(Rule::CommandId(asked.id.clone()));
+            return Decision::Duplicate(Rule::CommandId(asked.id.clone()));
         }
         let signature = self.settings.signature(request);
         let pass = if asked.approved {
@@ -92,16 +88,12 @@ impl<'a> Book<'a> {
         } else if request.critical || self.settings.critical_types.contains(&request.command_type) {
             Pass::Critical
         } else if let Some(open) = self.open_in_window(signature, &request.command_type) {
-            return Outcome::Duplicate(Rule::Window(open.id.clone()));
-        } else if let Some(original) =
-            self.skipped_before.get(&asked.id).filter(|_| asked.redelivered)
-        {
-            return Outcome::Duplicate(Rule::Window(original.clone()));
+            return Decision::Duplicate(Rule::Window(open.id.clone()));
         } else {
             Pass::New
         };
-        if asked.redelivered && asked.fingerprint.is_some_and(|f| self.fingerprints.contains(&f)) {
-            return Outcome::DeadLetter(Refusal::new(
+        if asked.in_doubt && asked.fingerprint.is_some_and(|f| self.fingerprints.contains(&f)) {
+            return Decision::DeadLetter(Refusal::new(
                 Reason::Ambiguous,
                 "a redelivered command has no id and equals one that was forwarded, so it may be a repeat",
             ));
@@ -116,10 +108,10 @@ impl<'a> Book<'a> {
             status: CommandState::Pending,
             admitted_at: self.now,
         });
-        Outcome::Forwarded(pass)
+        Decision::Forward(pass)
     }
 
-    fn open_in_window(&self, signature: Uuid, command_type: &str) -> Option<&Command> {
+    fn open_in_window(&self, signature: Signature, command_type: &str) -> Option<&Command> {
         let window = self.settings.window(command_type).0;
         let newest_first = self.alike.get(&signature)?.iter().rev().map(|id| &self.commands[id]);
         newest_first
@@ -127,16 +119,16 @@ impl<'a> Book<'a> {
             .find(|command| stage(command.status) < stage(CommandState::Running))
     }
 
-    pub fn status(&mut self, id: &str, status: CommandState) -> Outcome {
+    pub fn status(&mut self, id: &str, status: CommandState) -> Decision {
         match self.commands.get_mut(id) {
-            None => Outcome::Ignored("unknown_command"),
+            None => Decision::Ignore(NoEffect::UnknownCommand),
             Some(command) if stage(status) <= stage(command.status) => {
-                Outcome::Ignored("no_change")
+                Decision::Ignore(NoEffect::NoChange)
             }
             Some(command) => {
                 command.status = status;
                 self.changed.insert(id.to_owned());
-                Outcome::Applied
+                Decision::Apply
             }
         }
     }

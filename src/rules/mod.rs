@@ -2,14 +2,14 @@
 
 pub mod claims;
 pub mod commands;
+mod decision;
 mod gaps;
-mod outcome;
 mod run;
 mod runs;
 mod settings;
 
+pub use decision::{Decision, NoEffect, Pass, Rule};
 pub use gaps::Gaps;
-pub use outcome::{Outcome, Pass, Rule};
 pub use run::{Run, Tally};
 pub use runs::{MAX_SUBFLOW_DEPTH, Runs};
 pub use settings::{CommandSettings, FlowOverrides, FlowSettings, LogLevel, Span};

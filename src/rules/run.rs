@@ -6,14 +6,14 @@ use uuid::Uuid;
 
 use super::claims::{Claim, Verdict};
 use crate::message::event::{Completed, Event, Missing, Progress, Stalled};
-use crate::message::{Expected, FlowMessage, Jobs, Kind, RunName, digest};
+use crate::message::{Expected, FlowMessage, Jobs, Kind, RunName, RunToken, digest};
 
 /// A run's state.
 #[derive(Clone, Debug)]
 pub struct Run {
     pub name: RunName,
     /// Names the stored row. Redis marks are tied to it.
-    pub token: Uuid,
+    pub token: RunToken,
     pub parent: Option<RunName>,
     pub expected: Option<Expected>,
     pub tally: Tally,
@@ -44,7 +44,7 @@ impl Run {
     pub fn new(name: RunName, now: DateTime<Utc>) -> Self {
         Self {
             name,
-            token: Uuid::nil(),
+            token: RunToken(Uuid::nil()),
             parent: None,
             expected: None,
             tally: Tally::default(),

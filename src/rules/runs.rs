@@ -3,20 +3,19 @@
 use std::collections::HashMap;
 
 use chrono::{DateTime, Utc};
-use uuid::Uuid;
 
 use super::Run;
 use super::claims::Verdict;
 use crate::message::event::Event;
-use crate::message::{FlowMessage, Reason, Refusal, RunName};
+use crate::message::{FlowMessage, Reason, Refusal, RunKey, RunName};
 
 /// Levels of subflows below a top-level run.
 pub const MAX_SUBFLOW_DEPTH: usize = 16;
 
 /// The runs that a transaction touches, with every ancestor of each.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Runs {
-    runs: HashMap<Uuid, Run>,
+    runs: HashMap<RunKey, Run>,
     now: DateTime<Utc>,
     /// The completions that changes have caused, children before parents.
     pub events: Vec<Event>,
@@ -28,26 +27,26 @@ impl Runs {
         Self { runs, now, events: Vec::new() }
     }
 
-    pub fn get(&self, key: Uuid) -> Option<&Run> {
+    pub fn get(&self, key: RunKey) -> Option<&Run> {
         self.runs.get(&key)
     }
 
-    pub fn get_mut(&mut self, key: Uuid) -> Option<&mut Run> {
+    pub fn get_mut(&mut self, key: RunKey) -> Option<&mut Run> {
         self.runs.get_mut(&key)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Uuid, &Run)> {
+    pub fn iter(&self) -> impl Iterator<Item = (RunKey, &Run)> {
         self.runs.iter().map(|(key, run)| (*key, run))
     }
 
     /// A run, then each of its ancestors.
-    pub fn lineage(&self, key: Uuid) -> impl Iterator<Item = &Run> {
+    pub fn lineage(&self, key: RunKey) -> impl Iterator<Item = &Run> {
         let parent = |run: &&Run| self.get(run.parent.as_ref()?.key());
         std::iter::successors(self.get(key), parent)
     }
 
     /// Closing a run closes its subflows, before their own rows say so.
-    pub fn is_closed(&self, key: Uuid) -> bool {
+    pub fn is_closed(&self, key: RunKey) -> bool {
         self.lineage(key).any(|run| run.closed_at.is_some())
     }
 
@@ -67,11 +66,13 @@ impl Runs {
             _ => {}
         }
         let run = self.open(message.run, &message.name);
-        message.expected.into_iter().for_each(|expected| run.declare(expected));
+        if let Some(expected) = message.expected {
+            run.declare(expected);
+        }
         Ok(run.parent.is_some())
     }
 
-    fn open(&mut self, key: Uuid, name: &RunName) -> &mut Run {
+    fn open(&mut self, key: RunKey, name: &RunName) -> &mut Run {
         self.runs.entry(key).or_insert_with(|| Run::new(name.clone(), self.now))
     }
 
@@ -113,7 +114,7 @@ impl Runs {
     }
 
     /// Completes an open run with what it has.
-    pub fn complete(&mut self, key: Uuid, forced: bool) {
+    pub fn complete(&mut self, key: RunKey, forced: bool) {
         if let Some(run) = self.get_mut(key).filter(|run| run.completed_at.is_none()) {
             run.forced = forced;
             self.settle(key, true);
@@ -121,7 +122,7 @@ impl Runs {
     }
 
     /// Walks upward, marking each run active and completing those that are due.
-    fn settle(&mut self, key: Uuid, mut regardless: bool) {
+    fn settle(&mut self, key: RunKey, mut regardless: bool) {
         let (mut next, mut child_completed) = (Some(key), false);
         while let Some(run) = next.and_then(|key| self.runs.get_mut(&key)) {
             run.active_at = run.active_at.max(self.now);

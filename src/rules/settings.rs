@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::message::{CommandRequest, Pointer, Shape, digest};
+use crate::message::{CommandRequest, Pointer, Shape, Signature, digest};
 
 /// A duration as people write it: `5m`, `1500ms`, `7d`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -156,8 +156,8 @@ impl CommandSettings {
     }
 
     /// Equal for the requests that the window compares.
-    pub fn signature(&self, request: &CommandRequest) -> uuid::Uuid {
+    pub fn signature(&self, request: &CommandRequest) -> Signature {
         let params = if self.match_params { &request.params.as_bytes()[..] } else { &[] };
-        digest(&[request.agent_id.as_bytes(), request.command_type.as_bytes(), params])
+        Signature(digest(&[request.agent_id.as_bytes(), request.command_type.as_bytes(), params]))
     }
 }

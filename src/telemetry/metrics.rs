@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
+use std::sync::atomic::AtomicU64;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use prometheus_client::metrics::counter::Counter;
@@ -26,7 +27,8 @@ pub struct Metrics {
     pub messages: Counters,
     pub dead_letters: Counters,
     pub events: Counters,
-    pub held: Counters,
+    pub sent: Counters,
+    pub takeovers: Counters,
     pub batch_seconds: Histograms,
     pub handoff_seconds: Histograms,
     pub cleanup_seconds: Histograms,
@@ -46,6 +48,16 @@ pub struct Gauges {
     pub ready: bool,
     pub depths: Vec<(&'static str, u32)>,
     pub outstanding: Option<Outstanding>,
+    pub lanes: Vec<LaneGauges>,
+}
+
+/// One lane's outbox.
+pub struct LaneGauges {
+    pub lane: String,
+    pub waiting: i64,
+    pub parked: i64,
+    pub oldest_seconds: f64,
+    pub is_blocked: bool,
 }
 
 pub fn labels<T: Into<Cow<'static, str>>, const N: usize>(pairs: [(&'static str, T); N]) -> Labels {
@@ -80,12 +92,23 @@ impl Metrics {
                 Counters::default(),
             ),
             events: add(r, "events", "Events published", Counters::default()),
-            held: add(r, "held_messages", "Held messages settled", Counters::default()),
+            sent: add(
+                r,
+                "sent_messages",
+                "Messages that the broker confirmed",
+                Counters::default(),
+            ),
+            takeovers: add(
+                r,
+                "takeovers",
+                "Times that this worker took a lane",
+                Counters::default(),
+            ),
             batch_seconds: add(r, "batch_seconds", "From taking a batch to its commit", seconds()),
             handoff_seconds: add(
                 r,
                 "handoff_seconds",
-                "From the start of a transaction to the release of its messages",
+                "From a batch's admission to the broker's confirm",
                 seconds(),
             ),
             cleanup_seconds: add(
@@ -157,6 +180,20 @@ pub fn render(gauges: Gauges) -> Result<String, std::fmt::Error> {
     for (queue, depth) in gauges.depths {
         depths.get_or_create(&labels([("queue", queue)])).set(depth.into());
     }
+    let mut by_lane = |name, help, value: fn(&LaneGauges) -> f64| {
+        let family = add(&mut live, name, help, Family::<Labels, Gauge<f64, AtomicU64>>::default());
+        for lane in &gauges.lanes {
+            family.get_or_create(&labels([("lane", lane.lane.clone())])).set(value(lane));
+        }
+    };
+    by_lane("outbox_messages", "Messages admitted and not confirmed", |lane| lane.waiting as f64);
+    by_lane("parked_messages", "Messages that wait behind a refusal", |lane| lane.parked as f64);
+    by_lane("outbox_oldest_seconds", "The age of the oldest unsent message", |lane| {
+        lane.oldest_seconds
+    });
+    by_lane("delivery_blocked", "Whether a lane's delivery is blocked", |lane| {
+        lane.is_blocked.into()
+    });
     if let Some(now) = gauges.outstanding {
         live.register(
             "open_runs",

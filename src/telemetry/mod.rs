@@ -2,27 +2,28 @@
 //!
 //! Users' text goes into fields and never into a message, so that the formatter quotes it.
 
+mod delivery;
 mod metrics;
 mod traces;
 
 use std::collections::HashMap;
 use std::io::IsTerminal;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use tracing::{debug, error, info, warn};
 use tracing_subscriber::EnvFilter;
-use uuid::Uuid;
 
-pub use metrics::{Gauges, render};
+pub use delivery::*;
+pub use metrics::{Gauges, LaneGauges, render};
 pub use traces::Traces;
 
 use self::metrics::{METRICS, labels};
 use crate::fault::{Fault, Server};
 use crate::ledger::cleanups::Cleanup;
-use crate::message::Queue;
 use crate::message::event::{Event, Skipped};
-use crate::rules::{LogLevel, Outcome};
+use crate::message::{Kind, Queue};
+use crate::rules::{CommandSettings, Decision, LogLevel};
 
 /// Logs to standard error: readable on a terminal, JSON otherwise.
 pub fn init_logs(filter: &str) {
@@ -43,20 +44,16 @@ pub fn init_logs(filter: &str) {
 
 /// One message of a batch.
 pub struct Admitted<'a> {
-    pub kind: &'static str,
-    pub outcome: &'a Outcome,
+    pub kind: Option<Kind>,
+    pub decision: &'a Decision,
     pub traceparent: Option<&'a str>,
 }
 
-pub fn batch_admitted<'a>(
-    queue: Queue,
-    messages: impl Iterator<Item = Admitted<'a>>,
-    started: SystemTime,
-) {
+pub fn messages_judged<'a>(messages: impl Iterator<Item = Admitted<'a>>, started: SystemTime) {
     let (mut counts, mut letters) = (HashMap::new(), HashMap::new());
     for message in messages {
-        *counts.entry((message.kind, message.outcome.as_str())).or_insert(0) += 1;
-        if let Outcome::DeadLetter(refusal) = message.outcome {
+        *counts.entry((Kind::word(message.kind), message.decision.outcome())).or_insert(0) += 1;
+        if let Decision::DeadLetter(refusal) = message.decision {
             letters.entry(refusal.reason.as_str()).or_insert((0, refusal)).0 += 1;
         }
         traces::record(&message, started);
@@ -71,29 +68,15 @@ pub fn batch_admitted<'a>(
         METRICS.dead_letters.get_or_create(&labels([("reason", reason)])).inc_by(count);
         warn!(count, reason, first = first.to_string(), "stored dead letters");
     }
+}
+
+pub fn batch_admitted(queue: Queue, messages: usize, started: SystemTime) {
     let (queue, seconds) = (queue.as_str(), seconds_since(started));
     METRICS.batch_seconds.get_or_create(&labels([("queue", queue)])).observe(seconds);
-    debug!(queue, messages = counts.values().sum::<u64>(), seconds, "admitted a batch");
+    debug!(queue, messages, seconds, "admitted a batch");
 }
 
-pub fn held_settled(queue: &'static str, verdict: &'static str, count: usize, stamp: Option<Uuid>) {
-    METRICS
-        .held
-        .get_or_create(&labels([("queue", queue), ("verdict", verdict)]))
-        .inc_by(count as u64);
-    if let Some((seconds, nanos)) =
-        stamp.and_then(|stamp| stamp.get_timestamp()).map(|time| time.to_unix())
-    {
-        let began = SystemTime::UNIX_EPOCH + Duration::new(seconds, nanos);
-        METRICS
-            .handoff_seconds
-            .get_or_create(&labels([("queue", queue)]))
-            .observe(seconds_since(began));
-    }
-    debug!(queue, verdict, count, "settled held messages");
-}
-
-pub fn event_published(event: &Event) {
+pub fn event_published(event: &Event, settings: &CommandSettings) {
     METRICS.events.get_or_create(&labels([("event", event.routing_key())])).inc();
     match event {
         Event::FlowCompleted(run) => {
@@ -111,11 +94,12 @@ pub fn event_published(event: &Event) {
             debug!(flow_id = run.flow_id, run_id = run.run_id, "subflow completed")
         }
         Event::FlowStalled(run) => warn!(flow_id = run.flow_id, run_id = run.run_id, "run stalled"),
-        Event::FlowCleaned(_) | Event::CommandSkipped(_) => {}
+        Event::CommandSkipped(skipped) => command_skipped(settings.skip_log_level, skipped),
+        Event::FlowCleaned(_) => {}
     }
 }
 
-pub fn command_skipped(level: LogLevel, skipped: &Skipped) {
+fn command_skipped(level: LogLevel, skipped: &Skipped) {
     let Skipped { agent_id, command_type, duplicate_of, rule, .. } = skipped;
     METRICS.count_skipped(command_type);
     macro_rules! log {
@@ -158,14 +142,14 @@ pub fn queue_lost(queue: &str) {
     error!(queue, "a queue was deleted, and any messages in it are lost; declaring it again");
 }
 
-pub fn task_failed(task: &'static str, fault: &Fault) {
+pub fn task_failed(task: &str, fault: &Fault) {
     if let Fault::Away(server, _) = fault {
         METRICS.set_up(*server, false);
     }
     warn!(task, error = fault.to_string(), "will try again");
 }
 
-pub fn task_working(task: &'static str, had_failed: bool, is_ready: bool) {
+pub fn task_working(task: &str, had_failed: bool, is_ready: bool) {
     if had_failed {
         info!(task, "working again");
     }
@@ -185,13 +169,6 @@ pub fn server_health(server: Server, fault: Option<&Fault>) {
             Some(fault) => warn!(error = fault.to_string(), "working without Redis"),
             None => info!("Redis is back"),
         }
-    }
-}
-
-pub fn policies_read(failure: Option<&anyhow::Error>) {
-    static IS_AWAY: AtomicBool = AtomicBool::new(false);
-    if let (false, Some(error)) = (IS_AWAY.swap(failure.is_some(), Relaxed), failure) {
-        warn!(error = format!("{error:#}"), "cannot read the broker's policies");
     }
 }
 

@@ -13,6 +13,7 @@ use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 
 use super::Admitted;
+use crate::message::Kind;
 
 static TRACER: OnceLock<SdkTracer> = OnceLock::new();
 
@@ -50,11 +51,12 @@ pub fn record(message: &Admitted<'_>, started: SystemTime) {
     if parent.span().span_context().is_sampled() {
         let attributes = [
             KeyValue::new("messaging.system", "rabbitmq"),
-            KeyValue::new("flowgate.outcome", message.outcome.as_str()),
-            KeyValue::new("flowgate.reason", message.outcome.reason()),
+            KeyValue::new("flowgate.outcome", message.decision.outcome()),
+            KeyValue::new("flowgate.reason", message.decision.reason()),
         ];
-        let span =
-            tracer.span_builder(format!("admit {}", message.kind)).with_kind(SpanKind::Consumer);
+        let span = tracer
+            .span_builder(format!("admit {}", Kind::word(message.kind)))
+            .with_kind(SpanKind::Consumer);
         span.with_start_time(started)
             .with_attributes(attributes)
             .start_with_context(tracer, &parent)

@@ -18,6 +18,7 @@ pub fn routes() -> Router<Arc<Site>> {
     Router::new()
         .route("/stats", get(stats))
         .route("/backlog", get(backlog))
+        .route("/outbox", get(outbox))
         .route("/runs", get(runs))
         .route("/run", get(run))
         .route("/run/complete", post(complete))
@@ -67,6 +68,10 @@ async fn stats(State(site): Shared, Params(period): Params<Period>) -> Answer<St
 
 async fn backlog(State(site): Shared) -> Answer<Vec<Backlog>> {
     Ok(Json(site.ops.backlog().await?))
+}
+
+async fn outbox(State(site): Shared) -> Answer<Vec<LaneOutbox>> {
+    Ok(Json(site.ops.outbox().await?))
 }
 
 async fn runs(

@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use indicatif::HumanCount;
 use maud::{DOCTYPE, Markup, html};
 
-use super::Site;
+use super::{Site, if_quick};
 use crate::message::RunName;
 
 const SECTIONS: [(&str, &str); 6] = [
@@ -28,7 +28,8 @@ impl Page {
         Self { section, title: title.into(), content }
     }
 
-    pub fn render(self, site: &Site) -> Markup {
+    pub async fn render(self, site: &Site) -> Markup {
+        let lanes = if_quick(site.ops.outbox()).await.unwrap_or_default();
         let problems = site.worker.health.problems();
         html! {
             (DOCTYPE)
@@ -63,6 +64,13 @@ impl Page {
                     main #main {
                         h1 { (self.title) }
                         div #problems data-live {
+                            @for lane in &lanes {
+                                @if let Some(why) = &lane.blocked {
+                                    p.notice.bad role="alert" {
+                                        strong { "Delivery is blocked in lane " (lane.lane) ": " } (why) ". See " code { "flowgate outbox" } "."
+                                    }
+                                }
+                            }
                             @if !problems.is_empty() {
                                 ul.notice.bad { @for problem in &problems { li { (problem) } } }
                             }

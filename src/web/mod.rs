@@ -21,20 +21,20 @@ use tokio::net::TcpListener;
 use crate::fault::Fault;
 use crate::message::MAX_BODY;
 use crate::ops::{BadRequest, NotFound, Ops};
-use crate::telemetry::{self, Gauges};
-use crate::worker::Gate;
+use crate::telemetry::{self, Gauges, LaneGauges};
+use crate::worker::Worker;
 
 /// A scrape goes without a server's gauges rather than time out.
 const SCRAPE_PATIENCE: Duration = Duration::from_secs(2);
 
 struct Site {
-    worker: Arc<Gate>,
+    worker: Arc<Worker>,
     ops: Ops,
 }
 
 type Shared = State<Arc<Site>>;
 
-pub async fn serve(listener: TcpListener, worker: Arc<Gate>, ops: Ops) -> std::io::Result<()> {
+pub async fn serve(listener: TcpListener, worker: Arc<Worker>, ops: Ops) -> std::io::Result<()> {
     let site = Arc::new(Site { worker, ops });
     let guarded = pages::routes()
         .nest("/api", api::routes())
@@ -57,14 +57,25 @@ async fn ready(State(site): Shared) -> (StatusCode, String) {
 }
 
 async fn metrics(State(site): Shared) -> Result<Response, Failure> {
-    let (backlog, outstanding) =
-        tokio::join!(if_quick(site.ops.backlog()), if_quick(site.ops.outstanding()));
+    let (backlog, outstanding, outbox) = tokio::join!(
+        if_quick(site.ops.backlog()),
+        if_quick(site.ops.outstanding()),
+        if_quick(site.ops.outbox())
+    );
+    let lanes = outbox.into_iter().flatten().map(|lane| LaneGauges {
+        lane: lane.lane.to_string(),
+        waiting: lane.waiting,
+        parked: lane.parked,
+        oldest_seconds: lane.oldest_seconds,
+        is_blocked: lane.blocked.is_some(),
+    });
     let depths =
         backlog.unwrap_or_default().iter().map(|queue| (queue.queue, queue.messages)).collect();
     let text = telemetry::render(Gauges {
         ready: site.worker.health.problems().is_empty(),
         depths,
         outstanding,
+        lanes: lanes.collect(),
     })?;
     Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
         .into_response())

@@ -207,11 +207,10 @@ async fn a_cleanup_waits_for_what_a_blocked_worker_still_holds() {
     gate.send(record("r", "b", json!({}))).await;
     gate.add_worker().await;
     gate.send(finished("r")).await;
-    until("the other worker to admit a tick", async || {
-        gate.count("clock, cleanups WHERE arrived >= requested_at").await == 1
+    until("a tick to be sent behind the request", async || {
+        gate.count("clock, cleanups WHERE sent >= requested_at").await == 1
     })
     .await;
-    pause(1500).await;
     rival.execute("COMMIT").await.unwrap();
     assert_eq!(
         keys(&gate.through("flow.cleaned").await),

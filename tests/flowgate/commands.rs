@@ -187,18 +187,3 @@ async fn twins_pass_once_with_two_workers_and_a_change_of_consumer() {
     out.retain(|message| message.key == OUT);
     assert_eq!(field(&out, "agent_id"), Vec::from_iter((0..200).map(|agent| agent.to_string())));
 }
-
-#[tokio::test]
-async fn a_skipped_command_stays_skipped_when_a_crash_brings_it_again() {
-    let gate = Rig::idle(&[]).await;
-    gate.send_all([named("first"), named("second")]).await;
-    let broker = proxy::Proxy::to(&gate.env["AMQP_URL"]).await;
-    broker.arm(proxy::Trap { after: &[b" commands", crate::faults::ACK], arrives: false });
-    let victim = gate.spawn(&[("AMQP_URL", &broker.url)]);
-    broker.sprung().await;
-    until("the skip", async || gate.count("audit").await == 2).await;
-    victim.kill();
-    age(&gate, 10).await;
-    gate.add_worker().await;
-    assert_eq!(keys(&gate.output().await).iter().filter(|key| **key == OUT).count(), 1);
-}

@@ -6,14 +6,8 @@ use crate::rig::*;
 
 #[tokio::test]
 async fn everything_that_traffic_stores_expires_in_the_end() {
-    let brief = [
-        "FLOWS__EXPIRE_AFTER",
-        "FLOWS__MEMORY",
-        "AUDIT__RETENTION",
-        "COMMANDS__RETENTION",
-        "CLEANUP__VERDICT_RETENTION",
-    ]
-    .map(|key| (key, "1s"));
+    let brief = ["FLOWS__EXPIRE_AFTER", "FLOWS__MEMORY", "AUDIT__RETENTION", "COMMANDS__RETENTION"]
+        .map(|key| (key, "1s"));
     let gate = Rig::with(
         &[&brief[..], &[("CLEANUP__INTERVAL", "300ms"), ("CLEANUP__BATCH_SIZE", "7")]].concat(),
     )
@@ -30,17 +24,7 @@ async fn everything_that_traffic_stores_expires_in_the_end() {
         &gate.event("flow.cleaned").await,
         json!({"trigger": "expired", "run_id": "r", "database_entries_deleted": 21}),
     );
-    let first_verdict =
-        gate.texts("SELECT id::text FROM verdicts ORDER BY id DESC LIMIT 1").await.remove(0);
-    for rows in [
-        "runs",
-        "slots",
-        "memory",
-        "commands",
-        "audit",
-        "cleanups",
-        &format!("verdicts WHERE id <= '{first_verdict}'"),
-    ] {
+    for rows in ["runs", "slots", "memory", "commands", "audit", "cleanups", "outbox"] {
         until(rows, async || gate.count(rows).await == 0).await;
     }
     assert_eq!((gate.redis_keys().len(), gate.count("dead_letters").await), (0, 1));

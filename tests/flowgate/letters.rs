@@ -3,7 +3,6 @@
 use lapin::BasicProperties;
 use serde_json::json;
 
-use crate::rig::proxy::{Proxy, Trap};
 use crate::rig::*;
 
 fn broken(run: &str, seq: u32) -> Message {
@@ -130,51 +129,6 @@ async fn a_rejected_message_is_replayed_to_its_queue_only() {
     assert!(gate.output().await.is_empty());
     gate.amqp.delete(&other).await;
     gate.cli("dlq replay 2").await.expect(4).says("no longer exists");
-}
-
-#[tokio::test]
-async fn a_crash_before_the_ack_stores_a_letter_once_and_makes_a_nameless_command_ambiguous() {
-    let gate = Rig::idle(&[]).await;
-    let crashes: [(_, &[&[u8]]); 2] = [
-        (Message::raw("flow.record", "{"), &[b" flows", crate::faults::ACK]),
-        (command("a", "restart").and(json!({"force": true})), &[b" commands", crate::faults::ACK]),
-    ];
-    for (message, after) in crashes {
-        gate.send(message).await;
-        let broker = Proxy::to(&gate.env["AMQP_URL"]).await;
-        broker.arm(Trap { after, arrives: false });
-        let victim = gate.spawn(&[("AMQP_URL", &broker.url)]);
-        broker.sprung().await;
-        victim.kill();
-    }
-    gate.add_worker().await;
-    assert_eq!(gate.output().await.len(), 1);
-    assert_eq!(
-        Vec::from_iter(gate.letters(2).await.iter().map(|letter| &letter["reason"])),
-        ["invalid", "ambiguous"]
-    );
-    gate.json("dlq replay --reason ambiguous").await;
-    assert_eq!(keys(&gate.output().await), ["command.request"]);
-}
-
-#[tokio::test]
-async fn a_held_message_with_no_verdict_on_record_is_neither_released_nor_discarded() {
-    let gate = Rig::start().await;
-    let stamped = |seq, stamp: uuid::Uuid| {
-        numbered("r", [seq]).remove(0).with(
-            BasicProperties::default().with_headers(table(json!({"x-flowgate-batch": stamp}))),
-        )
-    };
-    let held = [
-        numbered("r", [1]).remove(0),
-        stamped(2, uuid::Uuid::from_u128(1)),
-        stamped(3, uuid::Uuid::now_v7()),
-    ];
-    gate.amqp.publish(&gate.name("hold.flows"), &held).await;
-    assert!(gate.output().await.is_empty());
-    assert!(gate.letters(2).await.iter().all(|letter| letter["reason"] == "ambiguous"));
-    gate.json("dlq replay --all").await;
-    assert_eq!(field(&gate.output().await, "seq"), [1, 2]);
 }
 
 #[tokio::test]

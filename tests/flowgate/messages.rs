@@ -21,7 +21,12 @@ fn dressed() -> BasicProperties {
 
 #[tokio::test]
 async fn a_message_comes_out_as_it_went_in() {
-    let gate = Rig::start().await;
+    for delivery in ["exact", "direct"] {
+        comes_out_as_it_went_in(&Rig::with(&[("DELIVERY", delivery)]).await).await;
+    }
+}
+
+async fn comes_out_as_it_went_in(gate: &Rig) {
     let login =
         gate.env["AMQP_URL"].parse::<lapin::uri::AMQPUri>().unwrap().authority.userinfo.username;
     let sent = Message::raw("flow.record.orders.eu", " {\"flow_id\" : \"f\", \"total\": 1.10}\n")
@@ -30,35 +35,16 @@ async fn a_message_comes_out_as_it_went_in() {
     assert_eq!((&out.key, &out.body), (&sent.key, &sent.body));
     let mut wanted = serde_json::to_value(dressed().with_delivery_mode(2)).unwrap();
     wanted.as_object_mut().unwrap().remove("headers");
-    (wanted["expiration"], wanted["priority"], wanted["user_id"]) =
-        (json!(null), json!(null), json!(null));
+    let left = out.properties.expiration().clone().unwrap();
+    assert!((540_000..=600_000).contains(&left.as_str().parse::<u32>().unwrap()));
+    (wanted["expiration"], wanted["user_id"]) = (json!(left), json!(null));
     assert_has(&serde_json::to_value(&out.properties).unwrap(), wanted);
-    for (name, value) in [
-        ("tenant", "acme"),
-        ("x-flowgate-user-id", &login),
-        ("x-flowgate-expiration", "600000"),
-        ("x-flowgate-priority", "LongInt(9)"),
-    ] {
+    for (name, value) in [("tenant", "acme"), ("x-flowgate-user-id", &login)] {
         assert_eq!(out.header(name).as_deref(), Some(value));
     }
     assert!(out.header("CC").is_none() && out.header("x-flowgate-cc").is_some());
+    assert_ne!(out.header("x-flowgate-batch").unwrap(), "forged");
     assert!(out.id().parse::<uuid::Uuid>().is_ok());
-}
-
-#[tokio::test]
-async fn direct_delivery_keeps_expiration_and_priority_for_records_only() {
-    let gate = Rig::with(&[("DELIVERY", "direct")]).await;
-    let record = gate.pass([record("r", "a", json!({})).with(dressed())]).await.remove(0);
-    assert_eq!(
-        (record.properties.priority(), record.properties.expiration()),
-        (dressed().priority(), dressed().expiration())
-    );
-    assert!(record.header("x-death").is_none());
-    let command = gate.pass([command("a", "restart").with(dressed())]).await.remove(0);
-    assert_eq!((command.properties.priority(), command.properties.expiration()), (&Some(9), &None));
-    assert!(command.header("x-death").is_some());
-    gate.send(expect("r", json!({"records": 1}))).await;
-    assert!(gate.through("flow.completed").await[0].header("x-death").is_some());
 }
 
 #[tokio::test]
@@ -90,7 +76,7 @@ async fn a_worker_that_drains_strands_and_repeats_nothing() {
     let worker = gate.spawn(&[]);
     gate.through("flow.record").await;
     worker.terminate().await;
-    assert_eq!(gate.amqp.depth(&gate.name("hold.flows")).await, 0);
+    assert_eq!(gate.count("outbox").await, 0);
     gate.add_worker().await;
     assert_eq!(gate.output().await.len(), 7999);
     assert_eq!(gate.count("audit WHERE outcome = 'duplicate'").await, 0);

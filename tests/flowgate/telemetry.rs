@@ -34,7 +34,7 @@ async fn metrics_count_outcomes_under_bounded_labels() {
     }
     assert!(!gate.worker().get("/metrics").await.1.contains("secret"));
     let log = gate.worker().log();
-    assert!(log.lines().count() < 8, "no line for each message: {log}");
+    assert!(log.lines().count() < 10, "no line for each message: {log}");
 }
 
 #[tokio::test]

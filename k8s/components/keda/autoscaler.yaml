@@ -5,7 +5,7 @@ metadata:
 spec:
   scaleTargetRef:
     name: flowgate
-  # Never zero: with empty input queues a worker must still release held messages and send ticks.
+  # Never zero: with empty input queues a worker must still send its outboxes and its ticks.
   minReplicaCount: 2
   maxReplicaCount: 6
   triggers:

@@ -6,6 +6,7 @@ metadata:
 spec:
   groups:
     - name: flowgate
+      interval: 5s
       rules:
         - alert: FlowgateNotConsuming
           expr: max by (job) (flowgate_ready) == 0 or absent(flowgate_ready)
@@ -13,6 +14,13 @@ spec:
           labels: { severity: critical }
           annotations:
             summary: No worker is consuming. /readyz says why.
+        - alert: FlowgateDeliveryBlocked
+          expr: >-
+            max by (job, lane) (flowgate_outbox_oldest_seconds) > 5
+            or max by (job, lane) (flowgate_delivery_blocked) == 1
+          labels: { severity: critical }
+          annotations:
+            summary: Delivery is blocked in lane {{ $labels.lane }}. `flowgate outbox` says why.
         - alert: FlowgateQueueDeleted
           expr: sum by (job) (increase(flowgate_queues_lost_total[1h])) > 0
           labels: { severity: critical }

@@ -8,4 +8,5 @@ spec:
       app.kubernetes.io/name: flowgate
   podMetricsEndpoints:
     - port: http
-      interval: 30s
+      # Delivery counts as blocked after 5 s, so this reports it within 10.
+      interval: 5s

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use super::*;
+use crate::message::ContentHash;
 use crate::rules::Span;
 
 fn request(agent: &str, command_type: &str, params: u128) -> CommandRequest {
@@ -9,7 +10,7 @@ fn request(agent: &str, command_type: &str, params: u128) -> CommandRequest {
         id: None,
         agent_id,
         command_type,
-        params: Uuid::from_u128(params),
+        params: ContentHash(uuid::Uuid::from_u128(params)),
         force: false,
         critical: false,
     }
@@ -19,8 +20,8 @@ fn asked<'a>(request: &'a CommandRequest, id: &str) -> Asked<'a> {
     Asked {
         request,
         id: id.to_owned(),
-        fingerprint: Some(request.params),
-        redelivered: false,
+        fingerprint: Some(Fingerprint(request.params.0)),
+        in_doubt: false,
         approved: false,
     }
 }
@@ -94,7 +95,7 @@ fn a_status_only_moves_forward() {
         (Failed, Completed, "ignored"),
     ] {
         assert_eq!(
-            book(&CommandSettings::default(), from, 0).status("first", to).as_str(),
+            book(&CommandSettings::default(), from, 0).status("first", to).outcome(),
             outcome,
             "{from:?} to {to:?}"
         );
@@ -106,7 +107,7 @@ fn a_nameless_redelivery_that_would_pass_again_is_ambiguous() {
     let settings = CommandSettings::default();
     for (age, params, reason) in [(0, 1, "window"), (999, 1, "ambiguous"), (999, 2, "new")] {
         let request = request("a", "restart", params);
-        let again = Asked { redelivered: true, ..asked(&request, "next") };
+        let again = Asked { in_doubt: true, ..asked(&request, "next") };
         assert_eq!(book(&settings, CommandState::Pending, age).request(&again).reason(), reason);
     }
 }

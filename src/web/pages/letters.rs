@@ -57,7 +57,7 @@ pub async fn list(State(site): Shared, Params(filter): Params<LetterFilter>) -> 
             }
         })
     });
-    show(&site, page)
+    show(&site, page).await
 }
 
 fn narrowed(filter: &LetterFilter, group: Option<&LetterGroup>, through: Option<i64>) -> String {
@@ -108,6 +108,7 @@ fn letter_cells(letter: &LetterRow) -> Markup {
 
 pub async fn one(State(site): Shared, Path(id): Path<i64>) -> Response {
     show(&site, site.ops.letter(id).await.map(|letter| editor(&letter, &Edit::default(), None)))
+        .await
 }
 
 fn editor(letter: &Letter, edit: &Edit, refusal: Option<&str>) -> Page {
@@ -163,7 +164,7 @@ pub async fn change_one(
             None => outcome(&fates, run_anchor(&letter.row.flow_id, &letter.row.run_id)),
         })
     };
-    show(&site, page.await)
+    show(&site, page.await).await
 }
 
 pub async fn change_many(
@@ -172,7 +173,7 @@ pub async fn change_many(
     Form(form): Form<Submitted>,
 ) -> Response {
     let fates = change(&site.ops, &filter, &form).await;
-    show(&site, fates.map(|fates| outcome(&fates, run_anchor(&filter.flow, &filter.run))))
+    show(&site, fates.map(|fates| outcome(&fates, run_anchor(&filter.flow, &filter.run)))).await
 }
 
 async fn change(ops: &Ops, filter: &LetterFilter, form: &Submitted) -> Result<Vec<Fate>> {

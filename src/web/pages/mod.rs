@@ -36,20 +36,22 @@ pub fn routes() -> Router<Arc<Site>> {
         .route("/assets/app.js", asset("text/javascript", include_str!("../assets/app.js")))
         .route("/assets/icon.svg", asset("image/svg+xml", include_str!("../assets/icon.svg")))
         .fallback(async |State(site): Shared| {
-            show(&site, Err(NotFound("there is no such page".to_owned()).into()))
+            show(&site, Err(NotFound("there is no such page".to_owned()).into())).await
         })
 }
 
 /// A page, or its failure in the same frame.
-fn show(site: &Site, page: anyhow::Result<Page>) -> Response {
+async fn show(site: &Site, page: anyhow::Result<Page>) -> Response {
     match page.map_err(Failure) {
-        Ok(page) => page.render(site).into_response(),
+        Ok(page) => page.render(site).await.into_response(),
         Err(failure) => {
             let status = failure.status();
             let content = html! { p.notice.bad role="alert" { (format!("{:#}", failure.0)) } };
             (
                 status,
-                Page::new("", status.canonical_reason().unwrap_or_default(), content).render(site),
+                Page::new("", status.canonical_reason().unwrap_or_default(), content)
+                    .render(site)
+                    .await,
             )
                 .into_response()
         }

@@ -47,7 +47,7 @@ pub async fn page(State(site): Shared, Params(period): Params<Period>) -> Respon
         };
         Ok(Page::new("/", "Overview", content))
     });
-    show(&site, page)
+    show(&site, page).await
 }
 
 fn figures(stats: &Stats) -> Markup {

@@ -30,7 +30,7 @@ pub async fn commands(State(site): Shared, Params(filter): Params<CommandFilter>
             }
         })
     });
-    show(&site, page)
+    show(&site, page).await
 }
 
 pub async fn audit(State(site): Shared, Params(filter): Params<AuditFilter>) -> Response {
@@ -50,7 +50,7 @@ pub async fn audit(State(site): Shared, Params(filter): Params<AuditFilter>) -> 
             }
         })
     });
-    show(&site, page)
+    show(&site, page).await
 }
 
 fn audit_cells(row: &AuditRow) -> Markup {
@@ -92,5 +92,5 @@ pub async fn cleanups(State(site): Shared) -> Response {
             }
         })
     });
-    show(&site, page)
+    show(&site, page).await
 }

@@ -19,19 +19,19 @@ pub async fn list(State(site): Shared, Params(filter): Params<RunFilter>) -> Res
             section.card #content data-live { (rows(&runs)) }
         })
     });
-    show(&site, page)
+    show(&site, page).await
 }
 
 pub async fn one(State(site): Shared, Params(name): Params<RunName>) -> Response {
     let page =
         site.ops.run(&name).await.map(|run| Page::new("/runs", name.to_string(), details(&run)));
-    show(&site, page)
+    show(&site, page).await
 }
 
 pub async fn complete(State(site): Shared, Params(name): Params<RunName>) -> Response {
     match site.ops.complete(&name).await {
         Ok(_) => Redirect::to(&run_link("/run", &name)).into_response(),
-        Err(error) => show(&site, Err(error)),
+        Err(error) => show(&site, Err(error)).await,
     }
 }
 

@@ -1,26 +1,17 @@
-//! The broker killed, restarted node by node, or out of memory.
+//! A single broker node killed, drained or out of memory.
 
 use super::{two_workers, work_goes_on};
-use crate::rig::checker::{Findings, Load, Published};
 use crate::rig::*;
 
-/// The broker repeats the moves that were in flight: at most its dead-letter prefetch, for each
-/// holding queue. They keep their ids.
-async fn assert_nothing_lost(gate: &Rig, published: &Published, restarts: usize) {
-    let findings = gate.check(published, PATIENCE).await;
-    println!("{} messages, {restarts} restarts: {findings:?}", published.messages);
-    let Findings { repeated, repeated_events, .. } = findings;
-    assert_eq!(findings, Findings { repeated, repeated_events, ..Findings::default() });
-    assert!(repeated + repeated_events <= restarts * 2 * 1000);
-}
+/// RabbitMQ takes a moment to get a new queue's registration onto disk.
+const QUEUES_ON_DISK: u64 = 2500;
 
 #[tokio::test]
 async fn workers_outlive_a_crash_in_the_middle_of_a_publish() {
     let servers = Servers::with(&["rabbitmq"]).await;
     let gate = two_workers(&[("AMQP_URL", &servers.url("AMQP"))]).await;
     let crash = async {
-        // RabbitMQ takes a moment to get a new queue's registration onto disk.
-        pause(2500).await;
+        pause(QUEUES_ON_DISK).await;
         servers.signal("rabbitmq", "KILL").await;
         gate.worker().unready("RabbitMQ").await;
         let leaving = gate.workers.lock().unwrap().pop().unwrap();
@@ -28,44 +19,55 @@ async fn workers_outlive_a_crash_in_the_middle_of_a_publish() {
         servers.start(&["rabbitmq"]).await;
         gate.worker().ready().await;
     };
-    assert_nothing_lost(&gate, &gate.under_load(Load::default(), crash).await, 1).await;
+    gate.assert_nothing_lost(&gate.under_load(Load::default(), crash).await).await;
     assert_eq!(gate.count("audit WHERE kind = 'queue'").await, 0);
 }
 
 #[tokio::test]
 #[ignore = "long: make chaos"]
-async fn workers_outlive_a_rolling_restart_of_three_nodes() {
-    let nodes = [Servers::new(), Servers::new(), Servers::new()];
-    nodes[0].start(&["rabbitmq"]).await;
-    let first = format!("{}@localhost", nodes[0].dir().file_name().unwrap().display());
-    for node in &nodes[1..] {
-        std::fs::copy(nodes[0].dir().join(".erlang.cookie"), node.dir().join(".erlang.cookie"))
-            .unwrap();
-        std::os::unix::fs::symlink(nodes[0].dir().join("epmd.port"), node.dir().join("epmd.port"))
-            .unwrap();
-        node.start(&["rabbitmq"]).await;
-        for words in [&["stop_app"][..], &["reset"], &["join_cluster", &first], &["start_app"]] {
-            node.rabbitmqctl(words).await;
+async fn nothing_is_lost_when_the_node_is_killed_or_drained_alone_or_with_the_workers() {
+    let servers = Servers::with(&["rabbitmq"]).await;
+    let gate = two_workers(&[("AMQP_URL", &servers.url("AMQP"))]).await;
+    let faults = async {
+        pause(QUEUES_ON_DISK).await;
+        for with_workers in [false, true, true] {
+            crash(&gate, &servers, with_workers).await;
+            servers.start(&["rabbitmq"]).await;
+            work_goes_on(&gate).await;
         }
-    }
-    let gate =
-        two_workers(&[("AMQP_URL", &nodes.each_ref().map(|node| node.url("AMQP")).join(","))])
-            .await;
-    let restarts = async {
-        for (node, signal) in nodes.iter().zip(["TERM", "KILL", "TERM"]) {
-            node.signal("rabbitmq", signal).await;
-            pause(5000).await;
-            node.signal("rabbitmq", "KILL").await;
-            node.start(&["rabbitmq"]).await;
+        for with_workers in [false, true] {
+            drain(&gate, &servers, with_workers).await;
+            revive(&servers).await;
             work_goes_on(&gate).await;
         }
     };
-    assert_nothing_lost(
-        &gate,
-        &gate.under_load(Load { per_second: 1000, ..Load::default() }, restarts).await,
-        3,
-    )
-    .await;
+    gate.assert_nothing_lost(&gate.under_load(Load::default(), faults).await).await;
+}
+
+/// The node is stopped first, so that the workers die before they can notice anything.
+pub async fn crash(gate: &Rig, node: &Servers, with_workers: bool) {
+    node.signal("rabbitmq", "STOP").await;
+    if with_workers {
+        gate.replace_workers_by_kill();
+    }
+    node.signal("rabbitmq", "KILL").await;
+}
+
+/// The workers die as the node stops taking connections, which is a drain's first step.
+pub async fn drain(gate: &Rig, node: &Servers, with_workers: bool) {
+    let port = url::Url::parse(&node.url("AMQP")).unwrap().port().unwrap();
+    let kill = async {
+        until("the drain", async || std::net::TcpStream::connect(("127.0.0.1", port)).is_err())
+            .await;
+        if with_workers {
+            gate.replace_workers_by_kill();
+        }
+    };
+    tokio::join!(node.rabbitmqctl(&["eval", "rabbit_maintenance:drain()."]), kill);
+}
+
+pub async fn revive(node: &Servers) {
+    node.rabbitmqctl(&["eval", "rabbit_maintenance:revive()."]).await;
 }
 
 #[tokio::test]
@@ -82,6 +84,7 @@ async fn a_memory_alarm_pauses_workers_and_sigterm_still_ends_one() {
         })
         .await;
         let blocked = usize::from(is_blocked(&workers[1]).await);
+        until("doctor to fail", async || gate.cli("doctor").await.out.contains("alarm")).await;
         gate.workers.lock().unwrap().remove(blocked);
         workers[blocked].terminate().await;
         servers.rabbitmqctl(&["set_vm_memory_high_watermark", "0.6"]).await;

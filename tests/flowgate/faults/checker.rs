@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::rig::checker::{Findings, Load};
-use crate::rig::proxy::{Proxy, Trap};
+use super::{BROKER, WHILE_SENDING, kill_worker_at};
+use crate::rig::checker::Findings;
 use crate::rig::*;
 
 const SILENCE: Duration = Duration::from_secs(2);
@@ -12,15 +12,26 @@ const SILENCE: Duration = Duration::from_secs(2);
 async fn it_catches_the_repeats_of_direct_delivery() {
     let gate = Rig::idle(&[("DELIVERY", "direct")]).await;
     let published = gate.preload(Load::default(), 2000).await;
-    let database = Proxy::to(&gate.env["DATABASE_URL"]).await;
-    database.arm(Trap { after: &[b"INSERT INTO slots", b"COMMIT\0"], arrives: false });
-    let victim = gate.spawn(&[("DATABASE_URL", &database.url)]);
-    database.sprung().await;
-    victim.kill();
+    while gate.amqp.depth(&gate.name("sink")).await < 100 {
+        kill_worker_at(&gate, BROKER, WHILE_SENDING).await;
+    }
     gate.add_worker().await;
     let findings = gate.check(&published, PATIENCE).await;
     assert!(findings.repeated > 0);
     assert_eq!(findings, Findings { repeated: findings.repeated, ..Findings::default() });
+}
+
+#[tokio::test]
+async fn it_catches_disorder_and_wrong_counts() {
+    let gate = Rig::start().await;
+    let mut published = Published::new(Load { run_size: 160, ..Load::default() });
+    let mut messages = [published.step(), published.step()].concat();
+    messages.swap(0, 1);
+    messages.insert(2, messages[0].clone());
+    gate.send_all(messages).await;
+    // The extra repeat is in the event and in the audit trail.
+    let wanted = Findings { out_of_order: 1, miscounted: 2, ..Findings::default() };
+    assert_eq!(gate.check(&published, PATIENCE).await, wanted);
 }
 
 #[tokio::test]
@@ -32,12 +43,7 @@ async fn it_tells_a_stall_from_a_loss() {
         Findings { stalled: 810, missing_events: 1, ..Findings::default() }
     );
     for queue in ["flows", "commands"] {
-        gate.amqp
-            .channel()
-            .await
-            .queue_purge(gate.name(queue).into(), Default::default())
-            .await
-            .unwrap();
+        gate.amqp.purge(&gate.name(queue)).await;
     }
     assert_eq!(
         gate.check(&published, SILENCE).await,

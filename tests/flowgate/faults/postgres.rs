@@ -3,7 +3,6 @@
 use sqlx::Executor;
 
 use super::{two_workers, work_goes_on};
-use crate::rig::checker::Load;
 use crate::rig::proxy::{Proxy, Trap};
 use crate::rig::*;
 
@@ -19,8 +18,7 @@ async fn survives_an_outage(millis: u64) {
         tokio::join!(starting.ready(), async { gate.worker().ready().await });
         gate.workers.lock().unwrap().push(starting);
     };
-    gate.assert_exact(&gate.under_load(Load { per_second: 1500, ..Load::default() }, outage).await)
-        .await;
+    gate.assert_exact(&gate.under_load(Load::at(1500), outage).await).await;
 }
 
 #[tokio::test]
@@ -89,6 +87,24 @@ async fn a_lock_timeout_is_retried() {
         let leaving = gate.workers.lock().unwrap().pop().unwrap();
         leaving.terminate().await;
     };
-    gate.assert_exact(&gate.under_load(Load { per_second: 1500, ..Load::default() }, lock).await)
-        .await;
+    gate.assert_exact(&gate.under_load(Load::at(1500), lock).await).await;
+}
+
+#[tokio::test]
+async fn workers_recover_by_themselves_from_a_read_only_database() {
+    let servers = Servers::with(&["postgres"]).await;
+    let gate = two_workers(&[("DATABASE_URL", &servers.url("DATABASE"))]).await;
+    let read_only = async {
+        let mut admin = gate.database().await;
+        let set = "ALTER DATABASE postgres SET default_transaction_read_only = on";
+        admin.execute(set).await.unwrap();
+        let end_sessions = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'flowgate'";
+        admin.execute(end_sessions).await.unwrap();
+        gate.worker().unready("read-only").await;
+        gate.cli("doctor").await.expect(1).says("the database is read-only");
+        admin.execute("ALTER DATABASE postgres RESET default_transaction_read_only").await.unwrap();
+        work_goes_on(&gate).await;
+        until("doctor to pass", async || gate.cli("doctor").await.code == Some(0)).await;
+    };
+    gate.assert_exact(&gate.under_load(Load::default(), read_only).await).await;
 }

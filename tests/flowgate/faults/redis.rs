@@ -1,7 +1,6 @@
 //! Redis in every state but working.
 
 use super::{two_workers, work_goes_on};
-use crate::rig::checker::Load;
 use crate::rig::*;
 
 #[tokio::test]

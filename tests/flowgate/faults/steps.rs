@@ -1,18 +1,11 @@
-//! A kill at each step of admit, release, replay and cleanup, found by what the step sends.
+//! A kill at each step of admitting, sending, takeover, replay and cleanup, found by what the step sends.
 
 use serde_json::json;
 
-use super::{ACK, NACK, PUBLISH};
-use crate::rig::checker::Load;
-use crate::rig::proxy::{Proxy, Trap};
+use super::*;
 use crate::rig::*;
 
 type Step = (&'static str, &'static [&'static [u8]]);
-
-const DATABASE: &str = "DATABASE_URL";
-const BROKER: &str = "AMQP_URL";
-const REDIS: &str = "REDIS_URL";
-const COMMIT: &[u8] = b"COMMIT\0";
 
 /// Each step twice: stopped before its request reaches the server, and stopped after.
 fn both_sides(steps: &[Step]) -> impl Iterator<Item = (&'static str, Trap)> {
@@ -21,63 +14,78 @@ fn both_sides(steps: &[Step]) -> impl Iterator<Item = (&'static str, Trap)> {
         .flat_map(|&(server, after)| [false, true].map(|arrives| (server, Trap { after, arrives })))
 }
 
-/// Runs `flowgate` with these words until it reaches a step, and kills it there.
-async fn kill_at(gate: &Rig, words: &[&str], server: &str, trap: Trap) {
-    let proxy = Proxy::to(&gate.env[server]).await;
-    let mut url = url::Url::parse(&proxy.url).unwrap();
-    if server == DATABASE {
-        // So that each statement's text is sent every time, in the clear.
-        url.query_pairs_mut()
-            .append_pair("statement-cache-capacity", "0")
-            .append_pair("sslmode", "disable");
-    }
-    proxy.arm(trap);
-    let mut victim =
-        gate.command(&[(server, url.as_str()), ("LOG", "off")]).args(words).spawn().unwrap();
-    proxy.sprung().await;
-    pause(30).await;
-    victim.kill().and_then(|()| victim.wait()).unwrap();
+/// Under a load that reaches a quorum queue and a classic one.
+async fn assert_exact_after(kills: impl AsyncFnOnce(&Rig)) {
+    let gate = Rig::idle(&[]).await;
+    gate.bind_classic().await;
+    let published = gate.under_load(Load { run_size: 160, per_second: 600 }, kills(&gate)).await;
+    gate.add_worker().await;
+    gate.assert_exact(&published).await;
 }
 
 #[tokio::test]
-async fn a_kill_at_each_step_of_admit_and_release() {
+async fn a_kill_at_each_step_of_admitting_and_sending() {
     let steps: &[Step] = &[
         (REDIS, &[b"\r\nPX\r\n"]),
-        (DATABASE, &[b"INSERT INTO verdicts\n"]),
         (DATABASE, &[b"INSERT INTO slots"]),
         (DATABASE, &[b"INSERT INTO memory"]),
         (DATABASE, &[b"INSERT INTO commands"]),
         (DATABASE, &[b"INSERT INTO audit"]),
-        (BROKER, &[b"publish flows", b"flow.record"]),
-        (BROKER, &[b"publish commands", PUBLISH]),
-        (DATABASE, &[b"UPDATE runs SET parent"]),
-        (BROKER, &[b"flow.completed"]),
+        (DATABASE, &[b"INSERT INTO slots", b"INSERT INTO outbox"]),
         (DATABASE, &[b"INSERT INTO slots", COMMIT]),
         (DATABASE, &[b"INSERT INTO commands", COMMIT]),
         (REDIS, &[b"KEEPTTL"]),
-        (BROKER, &[b" flows", ACK]),
-        (BROKER, &[b" commands", ACK]),
-        (DATABASE, &[b"INSERT INTO verdicts SELECT"]),
-        (BROKER, &[b" hold.flows", NACK]),
-        (BROKER, &[b" hold.commands", NACK]),
+        (BROKER, &[b" flows", b"\x02fg", ACK]),
+        (BROKER, &[b" commands", b"\x02fg", ACK]),
+        (BROKER, &[b"send flows", b"flow.record"]),
+        (BROKER, &[b"send flows", b"flow.completed"]),
+        (BROKER, &[b"send commands", b"command.request"]),
+        (BROKER, &[b"send commands", b"command.skipped"]),
+        // A takeover stores a checkpoint too, so each of these waits for a third.
+        (DATABASE, &[b"DELETE FROM outbox" as &[u8]; 3]),
+        (DATABASE, &[b"DELETE FROM outbox", b"DELETE FROM outbox", b"DELETE FROM outbox", COMMIT]),
     ];
-    let gate = Rig::idle(&[]).await;
-    let kills = async {
+    assert_exact_after(async |gate| {
         for (server, trap) in both_sides(steps) {
-            kill_at(&gate, &["run"], server, trap).await;
+            kill_worker_at(gate, server, trap).await;
         }
-    };
-    let published = gate.under_load(Load { run_size: 160, per_second: 600 }, kills).await;
-    gate.add_worker().await;
-    gate.assert_exact(&published).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_kill_at_each_step_of_a_takeover() {
+    let mut steps: Vec<Step> = vec![
+        (BROKER, &[b"send flows", b"successor"]),
+        (BROKER, &[b"send flows", b"x-flowgate-marker"]),
+        (BROKER, &[b"send flows", b"x-flowgate-marker", ACK]),
+        (DATABASE, &[b"INSERT INTO broker_queues", b"receipts.flows", COMMIT]),
+        (BROKER, &[b"send flows", b"x-max-length"]),
+        (BROKER, &[b"send flows", b"\x05owner"]),
+        (DATABASE, &[b"SET owner = $2", b"receipts.flows"]),
+        (DATABASE, &[b"SET owner = $2", b"receipts.flows", COMMIT]),
+        (BROKER, &[b"send flows", UNBIND]),
+        (BROKER, &[b"send flows", UNBIND, BIND]),
+        (BROKER, &[DELETE, b"receipts.flows"]),
+    ];
+    assert_exact_after(async |gate| {
+        if !gate.amqp.is_older_than_4().await {
+            steps.push((BROKER, &[b"send flows", b".sender"]));
+        }
+        for (server, trap) in both_sides(&steps) {
+            kill_worker_at(gate, BROKER, WHILE_SENDING).await;
+            kill_worker_at(gate, server, trap).await;
+        }
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn a_kill_at_each_step_of_a_replay() {
     let steps: &[Step] = &[
         (DATABASE, &[b"ORDER BY id FOR UPDATE"]),
-        (BROKER, &[PUBLISH]),
         (DATABASE, &[b"DELETE FROM dead_letters"]),
+        (DATABASE, &[b"INSERT INTO outbox"]),
         (DATABASE, &[COMMIT]),
     ];
     let gate = Rig::start().await;
@@ -90,7 +98,9 @@ async fn a_kill_at_each_step_of_a_replay() {
         .await;
         gate.letters(1).await;
         let replay = "dlq replay --all --yes --routing-key flow.record";
-        kill_at(&gate, &Vec::from_iter(replay.split(' ')), server, trap.clone()).await;
+        let mut command = gate.command(&[]);
+        command.args(replay.split(' '));
+        kill_at(&gate, command, server, trap.clone()).await;
         gate.json(replay).await;
         assert_eq!(keys(&gate.output().await), ["flow.record", "flow.completed"], "{trap:?}");
     }
@@ -114,9 +124,10 @@ async fn a_kill_at_each_step_of_a_cleanup() {
         let flow = json!({"flow_id": n});
         let records = ["a", "b", "c"].map(|id| record("r", id, flow.clone()));
         gate.send_all(records.into_iter().chain([finished(json!(null)).and(flow)])).await;
-        kill_at(&gate, &["run"], server, trap.clone()).await;
+        kill_worker_at(&gate, server, trap.clone()).await;
         gate.add_worker().await;
-        let out = gate.through("flow.cleaned").await;
+        let out = [gate.through("flow.cleaned").await, gate.output().await].concat();
+        let out = gate.less_repeats_of_an_old_broker(out).await;
         assert_eq!(
             keys(&out),
             ["flow.record", "flow.record", "flow.record", "flow.completed", "flow.cleaned"],

@@ -1,27 +1,54 @@
 //! Workers that are killed, frozen or cut off.
 
+use sqlx::{AssertSqlSafe, Executor, PgConnection, Row};
+
 use super::{two_workers, work_goes_on};
-use crate::rig::checker::Load;
 use crate::rig::proxy::{Proxy, Trap};
 use crate::rig::*;
 
-/// Kills one of three workers at seeded moments, some of them while it is still starting.
+/// Kills one of three workers at seeded moments. Two kills in three hit the owner of the flows lane
+/// while it is at work. The others hit anyone, perhaps while it starts or takes a lane over.
 pub async fn kill_at_random(gate: &Rig, kills: u32, seed: u64) {
     let mut rng = fastrand::Rng::with_seed(seed);
     let mut workers = Vec::from_iter((0..3).map(|_| gate.spawn(&[])));
+    let mut database = gate.database().await;
     for _ in 0..kills {
-        pause(rng.u64(20..400)).await;
-        let victim = rng.choice(&mut workers).unwrap();
-        victim.kill();
-        *victim = gate.spawn(&[]);
+        let mut victim = rng.usize(..workers.len());
+        if rng.u32(..3) > 0 {
+            victim = owner_at_work(gate, &mut database, &workers).await;
+            pause(rng.u64(..150)).await;
+        } else {
+            pause(rng.u64(..300)).await;
+        }
+        workers[victim].kill();
+        workers[victim] = gate.spawn(&[]);
     }
     gate.workers.lock().unwrap().extend(workers);
 }
 
+/// Waits until one of the workers owns the flows lane and has admitted something, and says which.
+async fn owner_at_work(gate: &Rig, database: &mut PgConnection, workers: &[Worker]) -> usize {
+    let select = format!(
+        "SELECT split_part(host, ':', 2), written FROM {0}.lanes JOIN {0}.workers ON id = owner WHERE name = 'flows'",
+        gate.ns
+    );
+    let mut first_seen = None;
+    let at_work = async || {
+        let row = database.fetch_optional(AssertSqlSafe(select.as_str())).await.unwrap()?;
+        let (pid, written): (String, i64) = (row.get(0), row.get(1));
+        let owner = workers.iter().position(|worker| worker.id().to_string() == pid)?;
+        (written > *first_seen.get_or_insert(written)).then_some(owner)
+    };
+    eventually("an owner at work", at_work).await
+}
+
 async fn survives_kills(load: Load, kills: u32) {
     let gate = Rig::idle(&[]).await;
+    gate.bind_classic().await;
     let published = gate.under_load(load, kill_at_random(&gate, kills, kills.into())).await;
     gate.assert_exact(&published).await;
+    let settled = gate.count("(SELECT DISTINCT term FROM receipted) AS terms").await;
+    println!("{kills} kills; {settled} takeovers settled messages by receipt");
 }
 
 #[tokio::test]
@@ -32,27 +59,26 @@ async fn sigkill_at_random_loses_and_repeats_nothing() {
 #[tokio::test]
 #[ignore = "long: make chaos"]
 async fn a_thousand_kills() {
-    survives_kills(Load { run_size: 8000, ..Load::default() }, 1000).await;
+    survives_kills(Load { run_size: 8000, per_second: 3000 }, 1000).await;
 }
 
 #[tokio::test]
 #[ignore = "long: make chaos"]
-async fn sixty_kills_in_one_run_of_200_000_messages() {
+async fn thirty_kills_at_full_speed_in_one_run_of_300_000_messages() {
     let gate = Rig::idle(&[]).await;
-    let published = gate.preload(Load { run_size: 160_000, ..Load::default() }, 200_000).await;
-    // Each kill waits for its share of the run, so that all of them fall within it.
+    let published = gate.preload(Load { run_size: 240_000, ..Load::default() }, 300_000).await;
     let (mut rng, mut workers) = (fastrand::Rng::with_seed(60), [gate.spawn(&[]), gate.spawn(&[])]);
+    let mut database = gate.database().await;
     let forwarded = async || {
         gate.texts("SELECT coalesce(max(keys), 0)::text FROM runs").await[0].parse::<u32>().unwrap()
     };
-    for kill in 0..60 {
-        until("progress", async || forwarded().await >= kill * 1500).await;
+    for _ in 0..30 {
+        let owner = owner_at_work(&gate, &mut database, &workers).await;
         pause(rng.u64(..40)).await;
-        let victim = rng.choice(&mut workers).unwrap();
-        victim.kill();
-        *victim = gate.spawn(&[]);
+        workers[owner].kill();
+        workers[owner] = gate.spawn(&[]);
     }
-    assert!(forwarded().await < 160_000, "the run ended before the kills did");
+    assert!(forwarded().await < 240_000, "the run ended before the kills did");
     gate.workers.lock().unwrap().extend(workers);
     gate.assert_exact(&published).await;
 }
@@ -63,7 +89,7 @@ async fn twenty_five_kills_with_the_same_messages_prefetched() {
     let published = gate.preload(Load::default(), 1000).await;
     let redis = Proxy::to(&gate.env["REDIS_URL"]).await;
     for _ in 0..25 {
-        // Between `SET NX` and the publish. The probe's `SET` has no `PX` of its own.
+        // Between `SET NX` and the commit. The probe's `SET` has no `PX` of its own.
         redis.arm(Trap { after: &[b"\r\nPX\r\n"], arrives: true });
         let victim = gate.spawn(&[("REDIS_URL", &redis.url)]);
         redis.sprung().await;
@@ -80,15 +106,18 @@ async fn the_others_go_on_while_a_worker_is_frozen() {
     let frozen = gate.worker();
     let freeze = async {
         frozen.signal("STOP");
-        tokio::join!(pause(30_000), work_goes_on(&gate));
+        let is_loud = async || gate.cli("doctor").await.out.contains("has been silent");
+        let frozen_at = std::time::Instant::now();
+        until("doctor to fail", is_loud).await;
+        assert!(frozen_at.elapsed().as_secs() < 10);
+        tokio::join!(pause(25_000), work_goes_on(&gate));
         frozen.signal("CONT");
         frozen.ready().await;
     };
-    gate.assert_exact(&gate.under_load(Load { per_second: 1500, ..Load::default() }, freeze).await)
-        .await;
+    gate.assert_exact(&gate.under_load(Load::at(1500), freeze).await).await;
 }
 
-/// A worker whose every connection goes through a proxy. It starts first, so it is the releaser too.
+/// A worker whose every connection goes through a proxy. It starts first, so it owns the flows lane.
 async fn behind_proxies() -> (Rig, Worker, [Proxy; 3]) {
     let gate = Rig::idle(&[]).await;
     let to = |name: &str| Proxy::to(&gate.env[name]);
@@ -129,10 +158,7 @@ async fn a_worker_outlives_black_holes_and_the_others_go_on() {
             proxies[which].heal();
             worker.ready().await;
         };
-        gate.assert_exact(
-            &gate.under_load(Load { per_second: 1500, ..Load::default() }, black_hole).await,
-        )
-        .await;
+        gate.assert_exact(&gate.under_load(Load::at(1500), black_hole).await).await;
     }
 }
 
@@ -146,6 +172,5 @@ async fn sigterm_inside_a_black_hole_ends_in_time() {
         pause(200).await;
         worker.terminate().await;
     };
-    gate.assert_exact(&gate.under_load(Load { per_second: 1500, ..Load::default() }, stop).await)
-        .await;
+    gate.assert_exact(&gate.under_load(Load::at(1500), stop).await).await;
 }

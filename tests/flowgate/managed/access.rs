@@ -5,7 +5,6 @@ use serde_json::json;
 
 use super::{changed, does_the_main_job};
 use crate::docs::blocks;
-use crate::faults::policies::manage;
 use crate::rig::*;
 
 const PASSWORD: &str = "p@ss/w:rd,%41";
@@ -29,19 +28,25 @@ async fn the_documented_permissions_are_enough() {
             .replace("flowgate", &gate.ns)
             .replace("SECRET", PASSWORD)
     };
-    manage(&servers, Method::PUT, "vhosts/tenant%2Fa", json!({})).await;
+    manage(&servers.url("MANAGEMENT"), Method::PUT, "vhosts/tenant%2Fa", json!({})).await;
     manage(
-        &servers,
+        &servers.url("MANAGEMENT"),
         Method::PUT,
         "permissions/tenant%2Fa/guest",
         json!({"configure": ".*", "write": ".*", "read": ".*"}),
     )
     .await;
-    manage(&servers, Method::PUT, "users/worker", json!({"password": PASSWORD, "tags": ""})).await;
+    manage(
+        &servers.url("MANAGEMENT"),
+        Method::PUT,
+        "users/worker",
+        json!({"password": PASSWORD, "tags": ""}),
+    )
+    .await;
     let permissions = documented("sh", "set_permissions");
     let patterns = Vec::from_iter(permissions.split('\'').skip(1).step_by(2));
     manage(
-        &servers,
+        &servers.url("MANAGEMENT"),
         Method::PUT,
         "permissions/tenant%2Fa/worker",
         json!({"configure": patterns[0], "write": patterns[1], "read": patterns[2]}),

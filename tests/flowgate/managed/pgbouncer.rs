@@ -5,7 +5,6 @@ use std::process::Command;
 
 use super::{Daemon, changed, does_the_main_job};
 use crate::faults::workers::kill_at_random;
-use crate::rig::checker::Load;
 use crate::rig::*;
 
 #[tokio::test]

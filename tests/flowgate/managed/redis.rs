@@ -4,7 +4,6 @@ use std::path::Path;
 use std::process::Command;
 
 use super::{Daemon, does_the_main_job};
-use crate::rig::checker::Load;
 use crate::rig::*;
 
 struct Node {

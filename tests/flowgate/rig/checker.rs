@@ -1,131 +1,84 @@
-//! Publishes a known load while a fault plays out, then compares it with the output and the audit trail.
+//! Compares a published load with what came out, and with the audit trail.
 
-use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Message, Rig, command, expect, pause, record};
-
-/// Messages between pauses. A fifth are repeats, and one more is a command.
-const STEP: u32 = 100;
-
-#[derive(Clone, Copy)]
-pub struct Load {
-    /// Distinct records in each run. A multiple of 80.
-    pub run_size: u32,
-    pub per_second: u32,
-}
-
-impl Default for Load {
-    fn default() -> Self {
-        Self { run_size: 800, per_second: if cfg!(debug_assertions) { 1500 } else { 6000 } }
-    }
-}
-
-/// What was published: each record and command by name, and the runs.
-#[derive(Default)]
-pub struct Published {
-    items: HashSet<String>,
-    runs: u32,
-    pub messages: u32,
-}
+use super::load::{Published, item_name};
+use super::{Message, PATIENCE, Rig};
 
 /// Every way in which the output differs from the promise. All zero means that it was kept.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Findings {
-    /// Did not come out, and is in no queue.
+    /// Did not come out, and is in no queue or outbox.
     pub lost: usize,
-    /// Did not come out, while messages still wait in the queues.
+    /// Did not come out, while messages still wait.
     pub stalled: usize,
+    /// Messages and events that came again.
     pub repeated: usize,
     pub repeats_with_another_id: usize,
     pub never_published: usize,
+    /// First came after something that was published later in its lane.
+    pub out_of_order: usize,
+    /// Has an `x-death` header.
+    pub marked_dead: usize,
     pub missing_events: usize,
-    pub repeated_events: usize,
     pub records_after_their_event: usize,
+    /// Events with wrong counts, and the differences in `command.skipped` and in audited duplicates.
+    pub miscounted: usize,
     /// Not audited as forwarded exactly once.
     pub misaudited: usize,
     pub dead_letters: i64,
 }
 
-impl Published {
-    /// The next `STEP` messages of the load.
-    pub fn step(&mut self, load: Load) -> Vec<Message> {
-        let (steps, fresh) = (self.messages / STEP, STEP * 4 / 5);
-        let (run, first) = (steps * fresh / load.run_size, steps * fresh % load.run_size);
-        let repeats = (0..STEP - fresh).map(|i| (first + i * 4).saturating_sub(60));
-        let ids = (first..first + fresh).chain(repeats).map(|n| format!("{run}-{n}"));
-        let mut messages: Vec<_> =
-            ids.map(|id| record(&run.to_string(), &id, json!({"note": "x".repeat(200)}))).collect();
-        messages.push(
-            command(&format!("agent-{steps}"), "restart")
-                .and(json!({"command_id": format!("command-{steps}")})),
-        );
-        self.items.extend(messages.iter().filter_map(name));
-        if first == 0 {
-            self.runs += 1;
-            messages.push(expect(&run.to_string(), json!({"records": load.run_size})));
-        }
-        self.messages += STEP;
-        messages
-    }
-
-    fn is_between_runs(&self, load: Load) -> bool {
-        self.messages > 0 && (self.messages * 4 / 5).is_multiple_of(load.run_size)
-    }
-}
-
-fn name(message: &Message) -> Option<String> {
-    let field = match message.key.as_str() {
-        "flow.record" => "record_id",
-        "command.request" => "command_id",
-        _ => return None,
-    };
-    Some(message.json()[field].as_str()?.to_owned())
-}
-
 impl Rig {
-    /// Publishes whole runs at a steady rate for as long as `fault` takes.
-    pub async fn under_load(&self, load: Load, fault: impl Future<Output = ()>) -> Published {
-        let (mut published, is_over) = (Published::default(), Cell::new(false));
-        let publish = async {
-            let mut pace = tokio::time::interval(Duration::from_secs(1) * STEP / load.per_second);
-            pace.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-            while !(is_over.get() && published.is_between_runs(load)) {
-                pace.tick().await;
-                self.send_all(published.step(load)).await;
-            }
-        };
-        tokio::join!(publish, async {
-            pause(300).await;
-            fault.await;
-            pause(300).await;
-            is_over.set(true);
-        });
-        published
-    }
-
-    /// Publishes this many messages at once.
-    pub async fn preload(&self, load: Load, messages: u32) -> Published {
-        let mut published = Published::default();
-        self.send_all(Vec::from_iter((0..messages / STEP).flat_map(|_| published.step(load))))
-            .await;
-        published
-    }
-
-    /// Asserts that nothing was lost, repeated or out of place.
+    /// Asserts that nothing was lost, repeated or out of place. An old broker may repeat.
     pub async fn assert_exact(&self, published: &Published) {
-        let findings = self.check(published, super::PATIENCE).await;
-        println!("{} messages in {} runs: {findings:?}", published.messages, published.runs);
-        assert_eq!(findings, Findings::default());
+        let may_repeat = self.amqp.is_older_than_4().await;
+        let allow = |found: Findings| Findings {
+            repeated: if may_repeat { found.repeated } else { 0 },
+            ..Findings::default()
+        };
+        self.assert_findings(published, allow).await;
+    }
+
+    /// Asserts that everything came out, and each run's event after its records. Where the broker
+    /// had trouble, messages may come twice, and the producer too may have sent some again.
+    pub async fn assert_nothing_lost(&self, published: &Published) {
+        let allow = |Findings { repeated, out_of_order, miscounted, .. }| Findings {
+            repeated,
+            out_of_order,
+            miscounted,
+            ..Findings::default()
+        };
+        self.assert_findings(published, allow).await;
+    }
+
+    /// `allow` is given what was found in each consumer's queue, and returns what is acceptable.
+    pub async fn assert_findings(
+        &self,
+        published: &Published,
+        allow: impl Fn(Findings) -> Findings,
+    ) {
+        let mut all = vec![("quorum", self.check(published, PATIENCE).await)];
+        if self.amqp.exists(&self.name("classic")).await {
+            all.push(("classic", self.check_classic_queue(published).await));
+        }
+        for (queue, findings) in all {
+            println!(
+                "{} messages in {} runs, {queue} queue: {findings:?}",
+                published.messages, published.runs
+            );
+            assert_eq!(findings, allow(findings));
+        }
     }
 
     /// The rig's workers must deliver everything without a silence this long. Then they are replaced
     /// by one new worker, which flushes out any repeat that is still on its way.
     pub async fn check(&self, published: &Published, silence: Duration) -> Findings {
-        let (mut output, mut awaited) = (Vec::new(), published.items.clone());
+        let mut output = Vec::new();
+        let mut awaited: HashSet<_> = published.items.keys().cloned().collect();
         let mut open_runs: HashSet<_> =
             (0..published.runs).map(|run| json!(run.to_string())).collect();
         while !(awaited.is_empty() && open_runs.is_empty())
@@ -139,33 +92,47 @@ impl Rig {
             output.push(seen);
         }
         self.stop_workers().await;
-        let mut findings = Findings { missing_events: open_runs.len(), ..Findings::default() };
-        if awaited.is_empty() {
-            self.add_worker().await;
-            output.extend(self.output().await.into_iter().map(Seen::from));
-        } else if self.is_anything_queued().await {
-            findings.stalled = awaited.len();
-        } else {
-            findings.lost = awaited.len();
+        if !awaited.is_empty() {
+            let Findings { lost, missing_events, .. } = Findings::of(published, &output);
+            let (lost, stalled) =
+                if self.is_anything_waiting().await { (0, lost) } else { (lost, 0) };
+            let dead_letters = self.count("dead_letters").await;
+            return Findings { lost, stalled, missing_events, dead_letters, ..Findings::default() };
         }
-        findings.compare(published, &output);
-        let once =
-            "SELECT subject FROM audit WHERE outcome = 'forwarded' GROUP BY 1 HAVING count(*) = 1";
+        self.add_worker().await;
+        output.extend(self.output().await.into_iter().map(Seen::from));
+        let mut findings = Findings::of(published, &output);
+
+        let once = "SELECT subject FROM audit WHERE outcome = 'forwarded' AND reason <> 'replayed'
+            GROUP BY 1 HAVING count(*) = 1";
         let audited: HashSet<_> = self.texts(once).await.into_iter().collect();
-        findings.misaudited = published
-            .items
-            .iter()
-            .filter(|item| !awaited.contains(*item) && !audited.contains(*item))
-            .count();
+        findings.misaudited =
+            published.items.keys().filter(|item| !audited.contains(*item)).count();
+        let duplicates =
+            "audit WHERE kind = 'record' AND outcome = 'duplicate' AND run_id ~ '^[0-9]+$'";
+        findings.miscounted +=
+            self.count(duplicates).await.abs_diff(published.repeated_records().into()) as usize;
         Findings { dead_letters: self.count("dead_letters").await, ..findings }
     }
 
-    async fn is_anything_queued(&self) -> bool {
-        let mut queued = 0;
-        for queue in ["flows", "commands", "hold.flows", "hold.commands"] {
-            queued += self.amqp.depth(&self.name(queue)).await;
+    /// By the end of `check`, everything has reached this queue too.
+    async fn check_classic_queue(&self, published: &Published) -> Findings {
+        let queue = self.name("classic");
+        let (depth, mut output) = (self.amqp.depth(&queue).await, Vec::new());
+        let mut reader = self.amqp.read(&queue).await;
+        for _ in 0..depth {
+            let message = reader.next(PATIENCE).await.unwrap();
+            output.extend((!message.is_marker()).then(|| Seen::from(message)));
         }
-        queued > 0
+        Findings::of(published, &output)
+    }
+
+    async fn is_anything_waiting(&self) -> bool {
+        let mut waiting = self.count("outbox").await + self.count("parked").await;
+        for queue in ["flows", "commands"] {
+            waiting += i64::from(self.amqp.depth(&self.name(queue)).await);
+        }
+        waiting > 0
     }
 }
 
@@ -174,39 +141,61 @@ struct Seen {
     key: String,
     id: String,
     item: Option<String>,
-    run: serde_json::Value,
+    run: Value,
+    counts: Value,
+    is_marked_dead: bool,
 }
 
 impl From<Message> for Seen {
     fn from(message: Message) -> Self {
+        let mut body = message.json();
         Self {
             id: message.id(),
-            item: name(&message),
-            run: message.json()["run_id"].take(),
+            item: item_name(&message),
+            run: body["run_id"].take(),
+            counts: body["records"].take(),
+            is_marked_dead: message.header("x-death").is_some(),
             key: message.key,
         }
     }
 }
 
 impl Findings {
-    fn compare(&mut self, published: &Published, output: &[Seen]) {
-        let (mut ids, mut completed) = (HashMap::new(), HashMap::new());
-        for Seen { key, id, item, run } in output {
-            let (earlier, repeats) = match item {
-                Some(item) => (ids.insert(item, id), &mut self.repeated),
-                None if key == "flow.completed" => {
-                    (completed.insert(run, id), &mut self.repeated_events)
-                }
-                None => continue,
+    fn of(published: &Published, output: &[Seen]) -> Self {
+        let mut findings = Self::default();
+        let (mut items, mut completed, mut skips) =
+            (HashMap::new(), HashMap::new(), HashSet::new());
+        let mut latest_place = HashMap::new();
+        for Seen { key, id, item, run, counts, is_marked_dead } in output {
+            findings.marked_dead += usize::from(*is_marked_dead);
+            let earlier_id = match (item, key.as_str()) {
+                (Some(item), _) => items.insert(item, id),
+                (None, "flow.completed") => completed.insert(run, id),
+                (None, "command.skipped") => skips.replace(id),
+                _ => continue,
             };
-            *repeats += usize::from(earlier.is_some());
-            self.repeats_with_another_id +=
-                usize::from(earlier.is_some_and(|earlier| earlier != id));
-            self.never_published +=
-                usize::from(item.as_ref().is_some_and(|item| !published.items.contains(item)));
-            let is_new_record = earlier.is_none() && key == "flow.record";
-            self.records_after_their_event +=
-                usize::from(is_new_record && completed.contains_key(run));
+            if let Some(earlier_id) = earlier_id {
+                findings.repeated += 1;
+                findings.repeats_with_another_id += usize::from(earlier_id != id);
+                continue;
+            }
+            match item.as_ref().map(|item| published.items.get(item)) {
+                Some(Some(place)) => {
+                    let latest = latest_place.entry(key).or_insert(place);
+                    findings.out_of_order += usize::from(place < *latest);
+                    *latest = place.max(latest);
+                }
+                Some(None) => findings.never_published += 1,
+                None => {}
+            }
+            findings.records_after_their_event +=
+                usize::from(key == "flow.record" && completed.contains_key(run));
+            findings.miscounted +=
+                usize::from(key == "flow.completed" && *counts != published.counts_at_completion());
         }
+        findings.lost = published.items.keys().filter(|item| !items.contains_key(item)).count();
+        findings.missing_events = (published.runs as usize).saturating_sub(completed.len());
+        findings.miscounted += skips.len().abs_diff(published.steps() as usize);
+        findings
     }
 }

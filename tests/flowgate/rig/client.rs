@@ -4,10 +4,13 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::future::join_all;
-use lapin::options::{BasicAckOptions, BasicNackOptions, QueueDeclareOptions};
+use lapin::options::{
+    BasicAckOptions, BasicNackOptions, ExchangeDeclareOptions, QueueDeclareOptions,
+};
 use lapin::types::{AMQPValue, FieldTable};
-use lapin::{Channel, Connection, ConnectionProperties, Consumer};
+use lapin::{Channel, Connection, ConnectionProperties, Consumer, ExchangeKind};
 use serde_json::Value;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Mutex;
 
 use super::Message;
@@ -72,7 +75,7 @@ impl Amqp {
         }
     }
 
-    async fn try_publish(&self, exchange: &str, messages: &[Message]) -> anyhow::Result<()> {
+    pub async fn try_publish(&self, exchange: &str, messages: &[Message]) -> anyhow::Result<()> {
         let mut kept = self.publishing.lock().await;
         let channel = match kept.take() {
             Some(channel) => channel,
@@ -124,14 +127,60 @@ impl Amqp {
         self.channel().await.queue_delete(queue.into(), Default::default()).await.unwrap();
     }
 
+    pub async fn purge(&self, queue: &str) {
+        self.channel().await.queue_purge(queue.into(), Default::default()).await.unwrap();
+    }
+
+    pub async fn fanout(&self, exchange: &str) {
+        self.declare_exchange(exchange, false).await.unwrap();
+    }
+
+    pub async fn has_exchange(&self, exchange: &str) -> bool {
+        self.declare_exchange(exchange, true).await.is_ok()
+    }
+
+    async fn declare_exchange(&self, exchange: &str, passive: bool) -> lapin::Result<()> {
+        let options = ExchangeDeclareOptions { passive, durable: true, ..Default::default() };
+        let channel = self.channel().await;
+        channel
+            .exchange_declare(exchange.into(), ExchangeKind::Fanout, options, Default::default())
+            .await
+    }
+
+    pub async fn delete_exchange(&self, exchange: &str) {
+        self.channel().await.exchange_delete(exchange.into(), Default::default()).await.unwrap();
+    }
+
     pub async fn depth(&self, queue: &str) -> u32 {
+        self.try_depth(queue).await.unwrap()
+    }
+
+    pub async fn try_depth(&self, queue: &str) -> Option<u32> {
         let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-        self.channel()
-            .await
-            .queue_declare(queue.into(), passive, Default::default())
-            .await
-            .unwrap()
-            .message_count()
+        let channel = self.try_channel().await.ok()?;
+        let queue = channel.queue_declare(queue.into(), passive, Default::default()).await.ok()?;
+        Some(queue.message_count())
+    }
+
+    pub async fn exists(&self, queue: &str) -> bool {
+        self.try_depth(queue).await.is_some()
+    }
+
+    /// By the version in the broker's greeting.
+    pub async fn is_older_than_4(&self) -> bool {
+        for url in self.urls.split(',') {
+            let address = url::Url::parse(url).unwrap().socket_addrs(|| Some(5672)).unwrap();
+            let Ok(mut socket) = tokio::net::TcpStream::connect(&address[..]).await else {
+                continue;
+            };
+            socket.write_all(b"AMQP\0\0\x09\x01").await.unwrap();
+            let mut greeting = vec![0; 4096];
+            let length = socket.read(&mut greeting).await.unwrap();
+            let greeting = String::from_utf8_lossy(&greeting[..length]);
+            // The value follows its length in four bytes.
+            return greeting.split_once("\x07versionS").unwrap().1[4..].starts_with("3.");
+        }
+        panic!("no broker answers")
     }
 
     pub async fn read(&self, queue: &str) -> Reader {

@@ -34,6 +34,15 @@ impl Message {
         Self { body: body.to_string().into(), ..self }
     }
 
+    pub fn expiring_in(self, millis: u32) -> Self {
+        Self { properties: self.properties.with_expiration(millis.to_string().into()), ..self }
+    }
+
+    /// Whether it comes of the messages that `Rig::output` sends.
+    pub fn is_marker(&self) -> bool {
+        self.body.len() < 1000 && String::from_utf8_lossy(&self.body).contains("_id\":\"marker\"")
+    }
+
     /// Makes it a subflow's message.
     pub fn under(self, parent: &str) -> Self {
         self.and(json!({"parent_run": {"flow_id": "f", "run_id": parent}}))

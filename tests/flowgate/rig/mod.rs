@@ -3,19 +3,24 @@
 pub mod browser;
 pub mod checker;
 mod client;
+mod load;
+mod management;
 mod message;
 pub mod process;
 pub mod proxy;
 mod servers;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use sqlx::{AssertSqlSafe, Connection};
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection};
 
 pub use client::{Amqp, Reader, table};
+pub use load::{Load, Published};
+pub use management::manage;
 pub use message::*;
 pub use process::{Ran, Worker, http};
 pub use servers::{Servers, free_port, program};
@@ -56,7 +61,7 @@ pub async fn pause(millis: u64) {
 fn shared(name: &str) -> String {
     std::env::var(format!("FLOWGATE_{name}")).unwrap_or_else(|_| {
         // Written past the harness's capture, so that it is one line and not one for each test.
-        let advice = b"\nThese tests need servers: run `make test`, or set FLOWGATE_{AMQP,REDIS,DATABASE}_URL.\n";
+        let advice = b"\nThese tests need servers: run `make test`, or set FLOWGATE_{AMQP,MANAGEMENT,REDIS,DATABASE}_URL.\n";
         let mut stderr = std::io::stderr().lock();
         std::io::Write::write_all(&mut stderr, advice).unwrap();
         std::process::exit(1)
@@ -118,6 +123,17 @@ impl Rig {
             .await;
     }
 
+    /// A second consumer's queue, of the other type. The checker reads it too.
+    pub async fn bind_classic(&self) {
+        self.amqp.queue(&self.name("classic"), table(json!({})), &self.name("out"), "#").await;
+    }
+
+    /// A consumer's queue that refuses messages once it holds this many.
+    pub async fn bind_limited(&self, queue: &str, pattern: &str, limit: u32) {
+        let arguments = table(json!({"x-max-length": limit, "x-overflow": "reject-publish"}));
+        self.amqp.queue(&self.name(queue), arguments, &self.name("out"), pattern).await;
+    }
+
     pub async fn delete_sink(&self) {
         self.reader.lock().await.take();
         self.amqp.delete(&self.name("sink")).await;
@@ -144,8 +160,19 @@ impl Rig {
         futures_util::future::join_all(workers.iter().map(Worker::terminate)).await;
     }
 
+    /// Kills every worker, and starts as many new ones without waiting for them.
+    pub fn replace_workers_by_kill(&self) {
+        let mut workers = self.workers.lock().unwrap();
+        workers.iter().for_each(Worker::kill);
+        workers.fill_with(|| self.spawn(&[]));
+    }
+
     pub fn command(&self, settings: Settings<'_>) -> std::process::Command {
-        let mut command = process::flowgate();
+        self.command_for(env!("CARGO_BIN_EXE_flowgate"), settings)
+    }
+
+    pub fn command_for(&self, binary: &str, settings: Settings<'_>) -> std::process::Command {
+        let mut command = process::without_own_settings(binary);
         let env = self
             .env
             .iter()
@@ -213,15 +240,25 @@ impl Rig {
                 .map(|message| message.and(marker.clone())),
         )
         .await;
-        let (mut seen, mut markers) = (Vec::new(), 0);
-        while markers < 2 {
+        let (mut seen, mut markers) = (Vec::new(), HashSet::new());
+        while markers.len() < 2 {
             let next = self.next_within(PATIENCE).await.expect("the worker has stopped forwarding");
-            let is_marker = next.body.len() < 1000
-                && String::from_utf8_lossy(&next.body).contains("_id\":\"marker\"");
-            markers += i32::from(is_marker);
-            seen.extend((!is_marker).then_some(next));
+            if !next.is_marker() {
+                seen.push(next);
+            } else if String::from_utf8_lossy(&next.body).contains(&id) {
+                markers.insert(next.key.starts_with("flow."));
+            }
         }
         seen
+    }
+
+    /// Before RabbitMQ 4.0 a kill may repeat a message, under the same id.
+    pub async fn less_repeats_of_an_old_broker(&self, mut messages: Vec<Message>) -> Vec<Message> {
+        if self.amqp.is_older_than_4().await {
+            let mut ids = HashSet::new();
+            messages.retain(|message| ids.insert(message.id()));
+        }
+        messages
     }
 
     /// Sends messages, and returns what comes of them.
@@ -239,7 +276,9 @@ impl Rig {
     }
 
     pub async fn database(&self) -> sqlx::PgConnection {
-        let mut database = sqlx::PgConnection::connect(&self.env["DATABASE_URL"]).await.unwrap();
+        let options: PgConnectOptions = self.env["DATABASE_URL"].parse().unwrap();
+        // PgBouncer refuses that parameter.
+        let mut database = options.extra_float_digits(None).connect().await.unwrap();
         sqlx::raw_sql(AssertSqlSafe(format!("SET search_path = {}", self.ns)))
             .execute(&mut database)
             .await
@@ -282,22 +321,19 @@ impl Rig {
     async fn remove(env: BTreeMap<String, String>) -> anyhow::Result<()> {
         let ns = &env["NAMESPACE"];
         let channel = Amqp::new(&env["AMQP_URL"]).try_channel().await?;
-        let queues = [
-            "flows",
-            "commands",
-            "cleanup",
-            "dead",
-            "hold.flows",
-            "hold.commands",
-            "hold.returns",
-            "sink",
-            "other",
-        ];
-        for name in queues.into_iter().chain(["in", "out", "tick", "return"]) {
+        let names = "flows commands cleanup dead hold.flows hold.commands hold.returns sink other classic \
+            in out tick return onward notes send.flows send.commands return.flows return.commands theirs";
+        for name in names.split(' ') {
             channel.queue_delete(format!("{ns}.{name}").into(), Default::default()).await?;
             channel.exchange_delete(format!("{ns}.{name}").into(), Default::default()).await?;
         }
         let mut database = sqlx::PgConnection::connect(&env["DATABASE_URL"]).await?;
+        let listed =
+            sqlx::query_scalar(AssertSqlSafe(format!("SELECT name FROM {ns}.broker_queues")));
+        let listed: Vec<String> = listed.fetch_all(&mut database).await.unwrap_or_default();
+        for name in listed {
+            channel.queue_delete(name.into(), Default::default()).await?;
+        }
         sqlx::raw_sql(AssertSqlSafe(format!("DROP SCHEMA IF EXISTS {ns} CASCADE")))
             .execute(&mut database)
             .await?;

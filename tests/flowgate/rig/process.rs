@@ -10,9 +10,8 @@ use tokio::io::AsyncWriteExt;
 
 use super::{eventually, until};
 
-/// The binary, without the caller's own settings.
-pub fn flowgate() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_flowgate"));
+pub fn without_own_settings(binary: &str) -> Command {
+    let mut command = Command::new(binary);
     for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("FLOWGATE_")) {
         command.env_remove(name);
     }

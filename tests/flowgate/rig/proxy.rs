@@ -1,5 +1,6 @@
 //! A TCP proxy on loopback that cuts, swallows, delays, or stops a client at chosen bytes.
 
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -42,22 +43,25 @@ struct Fate {
 }
 
 impl Proxy {
+    /// Given several URLs with commas between, it takes them in turn, as a load balancer does.
     pub async fn to(url: &str) -> Self {
         Self::delaying(url, Duration::ZERO).await
     }
 
     /// Adds `delay` to each round trip.
     pub async fn delaying(url: &str, delay: Duration) -> Self {
-        let mut url = url::Url::parse(url).unwrap();
-        let server =
-            format!("{}:{}", url.host_str().unwrap(), url.port().expect("the URL needs its port"));
+        let mut urls = Vec::from_iter(url.split(',').map(|url| url::Url::parse(url).unwrap()));
+        let mut servers =
+            Vec::from_iter(urls.iter().flat_map(|url| url.socket_addrs(|| None).unwrap()));
+        let mut url = urls.remove(0);
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         url.set_host(Some("127.0.0.1")).unwrap();
         url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
         let shared = Arc::new(Shared { delay, ..Shared::default() });
         let accept = |shared: Arc<Shared>| async move {
             while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(relay(client, server.clone(), shared.clone()));
+                servers.rotate_left(1);
+                tokio::spawn(relay(client, servers.clone(), shared.clone()));
             }
         };
         Self {
@@ -92,9 +96,13 @@ impl Proxy {
     }
 }
 
-async fn relay(client: TcpStream, server: String, shared: Arc<Shared>) -> std::io::Result<()> {
+async fn relay(
+    client: TcpStream,
+    servers: Vec<SocketAddr>,
+    shared: Arc<Shared>,
+) -> std::io::Result<()> {
     let Fate { cut, swallow } = shared.fate.lock().unwrap().clone();
-    let server = TcpStream::connect(server).await?;
+    let server = TcpStream::connect(&servers[..]).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     let ((from_client, to_client), (from_server, to_server)) =
         (client.into_split(), server.into_split());
@@ -104,8 +112,12 @@ async fn relay(client: TcpStream, server: String, shared: Arc<Shared>) -> std::i
         let Some(trap) = armed.as_ref().filter(|_| !trapped.is_cancelled()) else {
             return !trapped.is_cancelled();
         };
-        let is_next = |wanted: &&[u8]| bytes.windows(wanted.len()).any(|window| window == *wanted);
-        matched += usize::from(trap.after.get(matched).is_some_and(is_next));
+        let mut rest = bytes;
+        while let Some(wanted) = trap.after.get(matched)
+            && let Some(at) = rest.windows(wanted.len()).position(|window| window == *wanted)
+        {
+            (rest, matched) = (&rest[at + wanted.len()..], matched + 1);
+        }
         if matched < trap.after.len() {
             return true;
         }

@@ -33,11 +33,6 @@ impl Servers {
         Self { dir: tempfile::Builder::new().prefix("flowgate-").tempdir().unwrap() }
     }
 
-    /// Replaces the broker settings that flowgate ships.
-    pub fn advanced_config(&self, terms: &str) {
-        std::fs::write(self.dir().join("advanced.config"), terms).unwrap();
-    }
-
     /// `names` are any of `rabbitmq`, `redis` and `postgres`.
     pub async fn with(names: &[&str]) -> Self {
         let servers = Self::new();

@@ -1,0 +1,118 @@
+//! Judges one batch inside one transaction. Workers, replays and the outbox's own dead letters all
+//! come through here.
+//!
+//! 1. [`screen`]: Redis says which records it knows to be duplicates.
+//! 2. [`judge`]: each stage decides its own kind of message. Then the decisions are carried out:
+//!    audit rows, dead letters, the runs' counts, and a draft of what is to go out.
+//! 3. [`Judged::commit`]: the draft goes into the outbox as the transaction commits.
+
+mod commands;
+mod dead;
+mod flows;
+mod input;
+mod others;
+mod record;
+
+use std::time::SystemTime;
+
+pub use dead::own_event;
+pub use input::{Input, Reading, Source};
+
+use self::flows::Claims;
+pub use self::flows::Marks;
+use crate::backend::Backend;
+use crate::fault::Result;
+use crate::ledger::Tx;
+use crate::ledger::audit::About;
+use crate::ledger::lanes::Ownership;
+use crate::ledger::outbox::Batch;
+use crate::outbox::{Draft, Output};
+use crate::rules::Decision;
+use crate::rules::claims::fold_repeats;
+use crate::telemetry;
+
+/// A stage's whole answer for one input.
+struct Decided<'a> {
+    /// The input's place in the batch.
+    index: usize,
+    decision: Decision,
+    about: About<'a>,
+    outputs: Vec<Output<'a>>,
+}
+
+/// What a batch comes to, if its transaction commits.
+pub struct Judged<'a> {
+    /// For each input but the ticks and the events that are let go, in order.
+    pub decisions: Vec<(&'a Input, Decision)>,
+    pub draft: Draft,
+    marks: Marks,
+}
+
+/// What is left to do once a batch has committed.
+pub struct Committed {
+    /// The owner's lane's new batches, to be sent.
+    pub batches: Vec<Batch>,
+    pub marks: Marks,
+}
+
+/// Passes the batch's records, pages and job reports through Redis.
+pub async fn screen(backend: &Backend, inputs: &mut [Input]) {
+    let distinct =
+        fold_repeats(inputs.iter().enumerate().filter_map(|(at, input)| Some((at, input.flow()?))));
+    let digests: Vec<_> =
+        distinct.iter().filter_map(|&at| Some(inputs[at].flow()?.item.digest)).collect();
+    for (at, mark) in distinct.into_iter().zip(backend.cache.screen(&digests).await) {
+        inputs[at].mark = mark;
+    }
+}
+
+pub async fn judge<'a>(backend: &Backend, tx: &mut Tx, inputs: &'a [Input]) -> Result<Judged<'a>> {
+    let config = &backend.config;
+    let mut decided = commands::decide(tx, &config.commands, inputs).await?;
+    let claims = Claims::make(tx, &config.flows, inputs).await?;
+    decided.extend(claims.decided(config.delivery));
+    decided.extend(others::decide(tx, inputs).await?);
+    decided.sort_unstable_by_key(|decided| decided.index);
+
+    let entries = record::entries(inputs, &decided);
+    tx.store_letters(record::letters(inputs, &decided)).await?;
+    tx.audit(&entries).await?;
+    // The runs and the totals are what transactions contend for, so they are locked last.
+    let (completions, marks) = claims.count(tx).await?;
+    tx.tally(&entries).await?;
+    if let Some(tick) = inputs.iter().filter_map(Input::tick).max() {
+        tx.admit_tick(tick).await?;
+    }
+
+    let mut judged = Judged { decisions: Vec::new(), draft: Draft::default(), marks };
+    for Decided { index, decision, outputs, .. } in decided {
+        judged.decisions.push((&inputs[index], decision));
+        for output in outputs {
+            judged.draft.add(output);
+        }
+    }
+    for event in completions {
+        judged.draft.add(Output::Event(event.into()));
+    }
+    Ok(judged)
+}
+
+impl Judged<'_> {
+    /// `started` is when the batch was taken up, for its traces.
+    pub async fn commit(
+        self,
+        backend: &Backend,
+        tx: Tx,
+        owner: Option<&Ownership>,
+        started: SystemTime,
+    ) -> Result<Committed> {
+        let batches = self.draft.commit(backend, tx, owner).await?;
+        let messages = self.decisions.iter().map(|(input, decision)| telemetry::Admitted {
+            kind: input.kind(),
+            decision,
+            traceparent: input.envelope.header("traceparent"),
+        });
+        telemetry::messages_judged(messages, started);
+        Ok(Committed { batches, marks: self.marks })
+    }
+}

@@ -1,0 +1,79 @@
+//! The inputs that neither rule judges: cleanup requests, dead letters, and replays of what has
+//! passed before.
+
+use super::{Decided, Input, Reading, Source, dead};
+use crate::broker::{Envelope, Route};
+use crate::fault::Result;
+use crate::ledger::Tx;
+use crate::ledger::audit::About;
+use crate::ledger::cleanups::Trigger;
+use crate::message::{Finished, Kind, LaneName, Message, Origin, RunName};
+use crate::outbox::{Entry, Output};
+use crate::rules::{Decision, NoEffect, Pass};
+
+pub async fn decide<'a>(tx: &mut Tx, inputs: &'a [Input]) -> Result<Vec<Decided<'a>>> {
+    let (mut decided, mut requests) = (Vec::new(), Vec::new());
+    for (index, input) in inputs.iter().enumerate() {
+        let about = || About::from(Origin::of(&input.envelope.body));
+        match &input.reading {
+            Reading::Message(Message::Finished(request)) => requests.push((index, request)),
+            Reading::Letter { refusal, .. } => {
+                let decision = Decision::DeadLetter(refusal.clone());
+                decided.push(Decided { index, decision, about: about(), outputs: Vec::new() });
+            }
+            Reading::Admitted { queue } => {
+                let about = about();
+                let outputs = vec![resend(&input.envelope, queue.as_deref(), &about)];
+                decided.push(Decided {
+                    index,
+                    decision: Decision::Forward(Pass::Replayed),
+                    about,
+                    outputs,
+                });
+            }
+            Reading::Message(_) | Reading::Tick(_) | Reading::Unwanted => {}
+        }
+    }
+    // In the order of their locks.
+    requests.sort_by_key(|&(_, request)| (&request.flow_id, &request.run_id));
+    for (index, request) in requests {
+        let trigger = Trigger::Finished { in_doubt: inputs[index].source == Source::InDoubt };
+        let decision = match tx.request_cleanup(request, trigger).await? {
+            Some(_) => Decision::Apply,
+            None => Decision::Ignore(NoEffect::AlreadyFinished),
+        };
+        decided.push(Decided {
+            index,
+            decision,
+            about: about_cleanup(request),
+            outputs: Vec::new(),
+        });
+    }
+    Ok(decided)
+}
+
+fn resend<'a>(envelope: &'a Envelope, queue: Option<&str>, about: &About<'_>) -> Output<'a> {
+    let message = envelope.resend();
+    if let Some(queue) = queue {
+        let entry = Entry::new(Route::Return, None, message.returning_to(queue));
+        return Output::Message(LaneName::COMMANDS, entry);
+    }
+    if let Some(event) = dead::own_event(envelope) {
+        return Output::EventAgain(event.into(), message);
+    }
+    match Kind::of(&envelope.routing_key) {
+        Some(Kind::Request) => {
+            Output::Message(LaneName::COMMANDS, Entry::new(Route::Exact, None, message))
+        }
+        _ => Output::Message(LaneName::FLOWS, Entry::new(Route::Exact, about.run, message)),
+    }
+}
+
+fn about_cleanup(Finished { flow_id, run_id, .. }: &Finished) -> About<'_> {
+    About {
+        run: run_id.as_ref().map(|run_id| RunName::new(flow_id, run_id).key()),
+        flow_id: Some(flow_id.into()),
+        run_id: run_id.as_ref().map(Into::into),
+        ..About::default()
+    }
+}

@@ -1,0 +1,251 @@
+//! Sending so that each message leaves a receipt, and reading the receipts of an owner that is gone.
+//!
+//! A lane's exchange is a fanout that leads both onward and to its owner's receipt queue. The broker
+//! routes a message to both in one step, so the last receipt is the last message that it took.
+
+use futures_util::stream::FuturesOrdered;
+use futures_util::{FutureExt, Stream, StreamExt};
+use lapin::options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions};
+use lapin::protocol::AMQPSoftError;
+use lapin::types::{AMQPValue, FieldTable};
+use lapin::{Channel, Consumer};
+use uuid::Uuid;
+
+use super::link::{CALL_TIMEOUT, is_refusal};
+use super::properties::{BATCH_HEADER, ID_HEADER, short, text};
+use super::{Confirm, Delivery, Link, Names, Outgoing};
+use crate::fault::{Result, Server};
+use crate::message::LaneName;
+
+/// Enough that a few copies which consumers publish to the same exchange hide no receipt.
+const RECEIPTS_KEPT: i64 = 16;
+const MARKER_HEADER: &str = "x-flowgate-marker";
+
+/// The way that a message takes to its consumers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// To `NS.out`, leaving a receipt.
+    Exact,
+    /// Straight to `NS.out`.
+    Direct,
+    /// To the one queue that its header names, leaving a receipt.
+    Return,
+}
+
+/// What is left of a message that the broker took.
+#[derive(Debug)]
+pub struct Receipt {
+    /// Its `x-flowgate-batch`.
+    pub batch: String,
+    /// Its `x-flowgate-id`. A dead letter that did not come through flowgate has none.
+    pub id: Option<String>,
+}
+
+/// What a successor finds in a receipt queue.
+pub enum OldReceipts {
+    /// The owner is alive, or another successor is reading them.
+    InUse,
+    /// Nobody else can read them while the channel is kept.
+    Read { receipts: Vec<Receipt>, _exclusive: Channel },
+    /// The queue is gone, or its node is.
+    Unreadable,
+}
+
+/// An owner's connection, with the consumer that shows that it is alive.
+pub struct LaneOutlet<'a> {
+    link: &'a Link,
+    lane: LaneName,
+    queue: String,
+    /// It has a prefetch of 1, and holds its one delivery. So the queue keeps the newest receipts.
+    consumer: Consumer,
+    held_tag: Option<u64>,
+    exchanges: Exchanges,
+}
+
+/// Full names.
+struct Exchanges {
+    exact: String,
+    direct: String,
+    returns: String,
+    notes: String,
+}
+
+impl Link {
+    /// Declares a receipt queue, and consumes it on the channel that will publish.
+    pub async fn open_receipts(&self, lane: &LaneName, queue: &str) -> Result<LaneOutlet<'_>> {
+        let mut limit = FieldTable::default();
+        limit.insert("x-max-length".into(), AMQPValue::LongLongInt(RECEIPTS_KEPT));
+        self.declare_private_queue(queue, limit).await?;
+        self.ask_for_confirms().await?;
+        let consume = async {
+            self.channel.basic_qos(1, BasicQosOptions::default()).await?;
+            let options = BasicConsumeOptions::default();
+            self.channel
+                .basic_consume(short(queue), "owner".into(), options, Default::default())
+                .await
+        };
+        Ok(LaneOutlet {
+            consumer: Server::RabbitMq.within(CALL_TIMEOUT, consume).await?,
+            link: self,
+            lane: lane.clone(),
+            queue: queue.to_owned(),
+            held_tag: None,
+            exchanges: Exchanges {
+                exact: self.names.of(&Names::send(lane)),
+                direct: self.names.of(Names::OUTPUT),
+                returns: self.names.of(&Names::send_back(lane)),
+                notes: self.names.of(Names::NOTES),
+            },
+        })
+    }
+
+    /// Consumes a receipt queue exclusively, up to a marker of our own. The receipts are not
+    /// acknowledged, so they are back for the next successor if this one dies.
+    ///
+    /// A queue on a dead node does not answer, so the caller must bound this.
+    pub async fn read_receipts(&self, queue: &str) -> Result<OldReceipts> {
+        let channel = self.connection.create_channel().await?;
+        let options = BasicConsumeOptions { exclusive: true, ..Default::default() };
+        let consume =
+            channel.basic_consume(short(queue), "successor".into(), options, Default::default());
+        let mut consumer = match consume.await {
+            Ok(consumer) => consumer,
+            Err(error) if is_refusal(&error, AMQPSoftError::ACCESSREFUSED, "exclusive") => {
+                return Ok(OldReceipts::InUse);
+            }
+            Err(error) if error.is_amqp_soft_error() => return Ok(OldReceipts::Unreadable),
+            Err(error) => return Err(error.into()),
+        };
+        let own_marker = Uuid::new_v4().to_string();
+        let mut marker = Outgoing::json(queue, &[][..]);
+        marker.set(MARKER_HEADER, &own_marker);
+        let (notes, properties) = (self.names.of(Names::NOTES), marker.take_properties());
+        channel
+            .basic_publish(notes.into(), short(queue), Default::default(), &[], properties)
+            .await?;
+
+        let mut receipts = Vec::new();
+        while let Some(delivery) = consumer.next().await {
+            let Delivery { tag, envelope, .. } = delivery?.into();
+            if let Some(marker) = envelope.header(MARKER_HEADER) {
+                // Markers that piled up would push the receipts out.
+                channel.basic_ack(tag, BasicAckOptions::default()).await?;
+                if marker == own_marker {
+                    return Ok(OldReceipts::Read { receipts, _exclusive: channel });
+                }
+            } else if let Some(batch) = envelope.header(BATCH_HEADER) {
+                let id = envelope.public_id().map(String::from);
+                receipts.push(Receipt { batch: batch.to_owned(), id });
+            }
+        }
+        Ok(OldReceipts::Unreadable)
+    }
+
+    /// Stops a lane's messages from reaching a receipt queue. It works while the queue's node is down.
+    pub async fn unbind_receipts(&self, lane: &LaneName, queue: &str) -> Result<()> {
+        for exchange in [Names::send(lane), Names::send_back(lane)] {
+            self.unbind(queue, &exchange, "").await?;
+        }
+        Ok(())
+    }
+
+    /// Declares a classic queue on this connection's node, which `NS.notes` reaches by its name.
+    ///
+    /// On a classic queue these arguments beat a policy's. Otherwise a catch-all policy could make
+    /// it refuse messages, or copy them to the user's dead-letter queue.
+    pub(super) async fn declare_private_queue(
+        &self,
+        queue: &str,
+        mut arguments: FieldTable,
+    ) -> Result<()> {
+        arguments
+            .insert("x-queue-type".into(), text("classic"))
+            .insert("x-overflow".into(), text("drop-head"))
+            .insert("x-dead-letter-exchange".into(), text(self.names.of("nowhere")));
+        if self.version().keeps_receipts() {
+            arguments.insert("x-queue-leader-locator".into(), text("client-local"));
+        }
+        self.durable_queue(queue, arguments).await?;
+        self.bind(queue, Names::NOTES, queue, FieldTable::default()).await
+    }
+}
+
+impl LaneOutlet<'_> {
+    pub fn queue(&self) -> &str {
+        &self.queue
+    }
+
+    pub fn link(&self) -> &Link {
+        self.link
+    }
+
+    /// From here on the lane's messages leave receipts.
+    pub async fn bind(&self) -> Result<()> {
+        for exchange in [Names::send(&self.lane), Names::send_back(&self.lane)] {
+            self.link.bind(&self.queue, &exchange, "", FieldTable::default()).await?;
+        }
+        Ok(())
+    }
+
+    /// Publishes in order, each under its batch's name, and yields the confirms in that order.
+    pub fn send<'m>(
+        &'m self,
+        messages: impl Iterator<Item = (Route, &'m str, Outgoing<'m>)>,
+    ) -> impl Stream<Item = Result<Confirm>> + Unpin {
+        let send = |(route, batch, message)| self.send_one(route, batch, message);
+        messages.map(send).collect::<FuturesOrdered<_>>()
+    }
+
+    async fn send_one(
+        &self,
+        route: Route,
+        batch: &str,
+        mut message: Outgoing<'_>,
+    ) -> Result<Confirm> {
+        let exchange = match route {
+            Route::Exact => &self.exchanges.exact,
+            Route::Direct => &self.exchanges.direct,
+            Route::Return => &self.exchanges.returns,
+        };
+        message.set(BATCH_HEADER, batch);
+        if route == Route::Direct || message.expiration().is_none() {
+            return self.link.publish_one(exchange, message).await;
+        }
+        // Its receipt expires with it, so a bare one follows.
+        let mut receipt = Outgoing::json(&self.queue, &[][..]);
+        receipt.set(BATCH_HEADER, batch);
+        if let Some(id) = message.public_id() {
+            receipt.set(ID_HEADER, id);
+        }
+        let both = futures_util::future::try_join(
+            self.link.publish_one(exchange, message),
+            self.link.publish_one(&self.exchanges.notes, receipt),
+        );
+        Ok(Box::pin(both).await?.0)
+    }
+
+    /// Returns when the receipt queue is no longer ours. Others then take this owner for dead.
+    pub async fn lost(&mut self) -> crate::fault::Fault {
+        loop {
+            match self.consumer.next().await {
+                Some(Ok(delivery)) => self.held_tag = Some(delivery.delivery_tag),
+                Some(Err(error)) => return error.into(),
+                None => return Server::RabbitMq.away("the receipt queue is gone"),
+            }
+        }
+    }
+
+    /// Fails if the receipt queue is no longer ours.
+    pub fn check(&mut self) -> Result<()> {
+        self.lost().now_or_never().map_or(Ok(()), Err)
+    }
+
+    /// Swaps the held delivery for the next, before the broker's consumer timeout closes the channel.
+    /// That may use up the newest receipt, so all that was sent must be on record.
+    pub async fn renew(&mut self) -> Result<()> {
+        if let Some(tag) = self.held_tag.take() {
+            self.link.channel.basic_ack(tag, BasicAckOptions::default()).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,186 @@
+//! Carries cleanup requests through: close the runs, purge them, forget, sweep, announce.
+
+use std::time::{Duration, Instant};
+
+use chrono::{DateTime, Utc};
+
+use crate::backend::{Backend, bounded};
+use crate::cache::{self, Swept, Target};
+use crate::fault::Result;
+use crate::ledger::cleanups::{Cleanup, Purged};
+use crate::message::ItemKey;
+use crate::message::event::{Cleaned, Event};
+use crate::outbox::Draft;
+use crate::telemetry;
+
+/// Well inside the 10 s that a transaction may sit idle.
+const KEEP_ALIVE: Duration = Duration::from_secs(2);
+
+/// The steps of a cleanup. Each is safe to take on many workers at once, and to be killed in.
+/// Each returns whether it did anything.
+pub struct Cleaner<'a> {
+    backend: &'a Backend,
+    only: Option<&'a [i64]>,
+}
+
+impl<'a> Cleaner<'a> {
+    pub fn all(backend: &'a Backend) -> Self {
+        Self { backend, only: None }
+    }
+
+    pub fn only(backend: &'a Backend, requests: &'a [i64]) -> Self {
+        Self { backend, only: Some(requests) }
+    }
+
+    /// Closes the runs that are due, completing first those that never declared a total.
+    pub async fn close(&self) -> Result<bool> {
+        let (backend, grace) = (self.backend, self.backend.config.flows.finish_grace);
+        let mut tx = backend.ledger.write().await?;
+        tx.start_cleanups(self.only).await?;
+        let keys: Vec<_> =
+            tx.closable_runs(self.only, grace, None).await?.into_iter().map(|run| run.0).collect();
+        tx.commit().await?;
+        if keys.is_empty() {
+            return Ok(false);
+        }
+        let mut tx = backend.ledger.write().await?;
+        let mut runs = tx.lock_existing_runs(&keys).await?;
+        let mut due = tx.closable_runs(self.only, grace, Some(&keys)).await?;
+        // A run may be awaited by its own request and by its flow's.
+        let mut seen = std::collections::HashSet::new();
+        due.retain(|run| seen.insert(run.0));
+        for &(key, _, abort) in &due {
+            if !abort && !runs.is_closed(key) {
+                runs.complete(key, false);
+            }
+        }
+        tx.save_runs(&runs).await?;
+        tx.close_runs(&due).await?;
+        Draft::of_events(runs.events).commit(backend, tx, None).await?;
+        Ok(true)
+    }
+
+    /// One chunk of each slow step, so that no request waits for another to end.
+    pub async fn step(&self) -> Result<bool> {
+        let purged = self.backend.giving_way(self.purge()).await?;
+        let forgot = self.backend.giving_way(self.forget()).await?;
+        Ok(self.finish().await? || purged || forgot)
+    }
+
+    fn chunk_size(&self) -> i64 {
+        self.backend.config.cleanup.batch_size.get().into()
+    }
+
+    /// The rows name the Redis keys, so the keys go before the rows' deletion commits.
+    async fn purge(&self) -> Result<bool> {
+        let mut tx = self.backend.ledger.write().await?;
+        let runs = tx.runs_to_purge(self.only).await?;
+        if runs.is_empty() {
+            return Ok(false);
+        }
+        let chunks = tx.delete_slots(&runs, self.chunk_size()).await?;
+        let items: Vec<_> =
+            chunks.iter().map(|chunk| chunk.items.iter().copied().map(ItemKey).collect()).collect();
+        let (keys, error) = match self.backend.cache.forget(&items, false).await {
+            Ok(keys) => (keys, None),
+            Err(fault) => {
+                (Vec::new(), Some(format!("{fault}; the keys will expire by themselves")))
+            }
+        };
+        tx.count_purged(&runs, &chunks, &keys, error).await?;
+        tx.commit().await.map(|()| true)
+    }
+
+    async fn forget(&self) -> Result<bool> {
+        let mut tx = self.backend.ledger.write().await?;
+        let forgot = tx.forget_memory(self.only, self.chunk_size()).await?;
+        tx.commit().await.map(|()| forgot)
+    }
+
+    /// The requests stay locked through the sweep, so one worker sweeps and one event goes out.
+    async fn finish(&self) -> Result<bool> {
+        let backend = self.backend;
+        let lock = async {
+            let mut tx = backend.ledger.write().await?;
+            let cleanups = tx.lock_purged_cleanups(self.only).await?;
+            if cleanups.is_empty() {
+                return tx.commit().await.map(|()| None);
+            }
+            let purged =
+                tx.purged(&Vec::from_iter(cleanups.iter().map(|cleanup| cleanup.id))).await?;
+            let swept_flows = purged
+                .iter()
+                .map(|part| &part.flow_id)
+                .filter(|_| !backend.config.cleanup.patterns.is_empty());
+            let spared = tx.namesakes(&Vec::from_iter(swept_flows)).await?;
+            Result::<_>::Ok(Some((tx, cleanups, purged, spared)))
+        };
+        let Some((mut tx, mut cleanups, purged, spared)) = bounded(lock).await? else {
+            return Ok(false);
+        };
+        let started = Instant::now();
+        let targets: Vec<_> = purged.iter().map(target).collect();
+        let mut sweep = std::pin::pin!(cache::sweep(&backend.config, &targets, &spared, false));
+        let mut swept = loop {
+            match tokio::time::timeout(KEEP_ALIVE, &mut sweep).await {
+                Ok(swept) => break swept,
+                Err(_) => bounded(tx.keep_alive()).await?,
+            }
+        };
+        let now = tx.now() + started.elapsed();
+        let mut events = Vec::new();
+        for cleanup in &mut cleanups {
+            add_purged(cleanup, &purged, now);
+            add_swept(cleanup, swept.remove(&cleanup.id).unwrap_or_default());
+            events.push(event(cleanup, now));
+        }
+        let store = async {
+            tx.finish_cleanups(&cleanups).await?;
+            Draft::of_events(events).commit(backend, tx, None).await
+        };
+        bounded(store).await?;
+        cleanups.iter().for_each(telemetry::cleanup_finished);
+        Ok(true)
+    }
+}
+
+fn target(purged: &Purged) -> Target {
+    let Purged { cleanup, flow_id, run_ids, is_over, .. } = purged;
+    Target {
+        cleanup: *cleanup,
+        flow_id: flow_id.clone(),
+        run_ids: run_ids.clone(),
+        is_over: *is_over,
+    }
+}
+
+fn add_purged(cleanup: &mut Cleanup, purged: &[Purged], now: DateTime<Utc>) {
+    cleanup.finished_at = Some(now);
+    for part in purged.iter().filter(|part| part.cleanup == cleanup.id) {
+        cleanup.runs += part.runs;
+        cleanup.keys_deleted += part.keys_deleted;
+        cleanup.rows_deleted += part.rows_deleted;
+        cleanup.duration_ms = cleanup.duration_ms.max((now - part.since).num_milliseconds());
+        cleanup.errors.extend(part.error.clone());
+    }
+    cleanup.errors.dedup();
+}
+
+pub fn add_swept(cleanup: &mut Cleanup, swept: Swept) {
+    cleanup.keys_deleted += swept.keys;
+    cleanup.patterns_scanned += swept.patterns_scanned;
+    cleanup.patterns_empty += swept.patterns_empty;
+    cleanup.errors.extend(swept.errors);
+}
+
+fn event(cleanup: &Cleanup, now: DateTime<Utc>) -> Event {
+    Event::FlowCleaned(Cleaned {
+        event_id: cleanup.event_id,
+        flow_id: cleanup.flow_id.clone().unwrap_or_default(),
+        run_id: cleanup.run_id.clone(),
+        trigger: cleanup.trigger.clone(),
+        cleaned_at: now,
+        redis_keys_deleted: cleanup.keys_deleted,
+        database_entries_deleted: cleanup.rows_deleted,
+    })
+}

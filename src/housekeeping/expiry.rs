@@ -1,0 +1,139 @@
+//! Scheduled expiry of idle runs and old rows.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use uuid::Uuid;
+
+use super::cleanup::Cleaner;
+use crate::backend::{Backend, bounded};
+use crate::fault::Result;
+use crate::ledger::expiry::Expiring;
+use crate::rules::Span;
+use crate::telemetry;
+
+/// Idle runs closed at a time. Their rows are then deleted in chunks.
+const RUNS_AT_ONCE: i64 = 500;
+
+/// What one expiry did, or on a dry run would do.
+#[derive(Debug, Default, Serialize)]
+pub struct Expired {
+    /// Idle runs cleaned, subflows included.
+    pub runs: i64,
+    pub redis_keys_deleted: i64,
+    /// By table. `slots` are those of the idle runs.
+    pub rows_deleted: BTreeMap<&'static str, i64>,
+    /// False if `cleanup.max_time` ran out first. The next expiry goes on from there.
+    pub complete: bool,
+}
+
+/// One pass. `None` if another has the lease, or the last pass was less than `due_after` ago.
+pub async fn expire(backend: &Backend, due_after: Option<Span>) -> Result<Option<Expired>> {
+    let pass = Pass { backend, holder: Uuid::new_v4(), started: Instant::now() };
+    let begin = async {
+        let mut tx = backend.ledger.write().await?;
+        if !tx.hold_expiry(pass.holder, due_after).await? {
+            return Ok(false);
+        }
+        tx.commit().await.map(|()| true)
+    };
+    if !bounded(begin).await? {
+        return Ok(None);
+    }
+    let expired = pass.run().await?;
+    bounded(pass.end(&expired)).await?;
+    Ok(Some(expired))
+}
+
+struct Pass<'a> {
+    backend: &'a Backend,
+    holder: Uuid,
+    started: Instant,
+}
+
+impl Pass<'_> {
+    /// A chunk of each table in turn, so that one long table cannot use up the time of the others.
+    async fn run(&self) -> Result<Expired> {
+        let backend = self.backend;
+        let chunk_size = i64::from(backend.config.cleanup.batch_size.get());
+        let (mut tables, mut has_runs) = (Vec::from(Expiring::all(&backend.config)), true);
+        let (mut expired, mut requests) = (Expired::default(), Vec::new());
+        while has_runs || !tables.is_empty() {
+            if self.started.elapsed() >= backend.config.cleanup.max_time.0 || !self.renew().await? {
+                return Ok(expired);
+            }
+            for table in std::mem::take(&mut tables) {
+                let rows = backend.giving_way(self.delete(&table, chunk_size)).await?;
+                *expired.rows_deleted.entry(table.table).or_default() += rows;
+                tables.extend((rows == chunk_size).then_some(table));
+            }
+            if has_runs && requests.is_empty() {
+                requests =
+                    backend.giving_way(self.close_idle(chunk_size.min(RUNS_AT_ONCE))).await?;
+                has_runs = !requests.is_empty();
+            }
+            if has_runs && !Cleaner::only(backend, &requests).step().await? {
+                self.collect(&mut requests, &mut expired).await?;
+            }
+        }
+        Ok(Expired { complete: true, ..expired })
+    }
+
+    /// Renews the lease. False if it ran out and another worker took it.
+    async fn renew(&self) -> Result<bool> {
+        let renew = async {
+            let mut tx = self.backend.ledger.write().await?;
+            let held = tx.hold_expiry(self.holder, None).await?;
+            tx.commit().await.map(|()| held)
+        };
+        bounded(renew).await
+    }
+
+    async fn delete(&self, table: &Expiring, limit: i64) -> Result<i64> {
+        let mut tx = self.backend.ledger.write().await?;
+        let rows = tx.expire(table, limit).await?;
+        tx.commit().await.map(|()| rows)
+    }
+
+    async fn close_idle(&self, limit: i64) -> Result<Vec<i64>> {
+        let mut tx = self.backend.ledger.write().await?;
+        let requests = tx.close_idle_runs(self.backend.config.flows.expire_after, limit).await?;
+        tx.commit().await.map(|()| requests)
+    }
+
+    /// Adds up the requests that are finished, here or on another worker, and keeps the rest.
+    async fn collect(&self, requests: &mut Vec<i64>, expired: &mut Expired) -> Result<()> {
+        let read = async {
+            self.backend.ledger.read().await?.list_cleanups(Some(requests), i64::MAX).await
+        };
+        let cleanups = bounded(read).await?;
+        let (done, pending): (Vec<_>, Vec<_>) =
+            cleanups.into_iter().partition(|c| c.finished_at.is_some());
+        for cleanup in done {
+            expired.runs += cleanup.runs;
+            expired.redis_keys_deleted += cleanup.keys_deleted;
+            *expired.rows_deleted.entry("slots").or_default() += cleanup.rows_deleted;
+        }
+        *requests = pending.iter().map(|cleanup| cleanup.id).collect();
+        if !requests.is_empty() {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Ok(())
+    }
+
+    /// The idle runs have cleanups of their own, so the pass's figures are those of the old rows.
+    async fn end(&self, expired: &Expired) -> Result<()> {
+        let mut tx = self.backend.ledger.write().await?;
+        tx.end_expiry(self.holder).await?;
+        let tables = expired.rows_deleted.iter().filter(|(table, _)| **table != "slots");
+        // Pruning the figures of earlier passes is not news.
+        let is_news = tables.clone().any(|(table, rows)| *rows > 0 && *table != "cleanups");
+        let (rows, duration) =
+            (tables.map(|(_, rows)| rows).sum(), self.started.elapsed().as_millis() as i64);
+        let cleanup = if is_news { Some(tx.record_expiry(rows, duration).await?) } else { None };
+        tx.commit().await?;
+        cleanup.iter().for_each(telemetry::cleanup_finished);
+        Ok(())
+    }
+}

@@ -1,0 +1,77 @@
+//! The receipt and witness queues that workers have declared.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use sqlx::{query_file, query_file_as, query_file_scalar};
+
+use super::Tx;
+use crate::fault::Result;
+use crate::message::LaneName;
+
+/// The witnesses that the lanes share.
+#[derive(Clone, Debug, Default)]
+pub struct Witnesses {
+    pub queues: Vec<String>,
+    pub planted_at: DateTime<Utc>,
+}
+
+#[derive(Debug)]
+pub struct BrokerQueue {
+    pub name: String,
+    /// The lane whose exchanges it may be bound to.
+    pub receipts_of: Option<String>,
+    /// No lane relies on it, and no worker is about to.
+    pub is_unused: bool,
+}
+
+impl Tx {
+    /// Must commit before the queues are declared. They are then kept for a minute, or while in use.
+    pub async fn list_queues(
+        &mut self,
+        names: &[String],
+        receipts_of: Option<&LaneName>,
+    ) -> Result<()> {
+        query_file!(
+            "src/ledger/sql/broker_queues/list.sql",
+            names,
+            receipts_of.map(LaneName::as_str)
+        )
+        .execute(self.sql())
+        .await?;
+        Ok(())
+    }
+
+    /// This transaction puts the queues to use, so they can go as soon as that ends.
+    pub async fn adopt_queues(&mut self, names: &[String]) -> Result<()> {
+        query_file!("src/ledger/sql/broker_queues/adopt.sql", names).execute(self.sql()).await?;
+        Ok(())
+    }
+
+    pub async fn broker_queues(&mut self) -> Result<Vec<BrokerQueue>> {
+        let select = query_file_as!(BrokerQueue, "src/ledger/sql/broker_queues/all.sql");
+        Ok(select.fetch_all(self.sql()).await?)
+    }
+
+    pub async fn unlist_queues(&mut self, names: &[String]) -> Result<()> {
+        query_file!("src/ledger/sql/broker_queues/unlist.sql", names).execute(self.sql()).await?;
+        Ok(())
+    }
+
+    pub async fn witnesses(&mut self) -> Result<Witnesses> {
+        let select = query_file_as!(Witnesses, "src/ledger/sql/witnesses/load.sql");
+        Ok(select.fetch_one(self.sql()).await?)
+    }
+
+    pub async fn replace_witnesses(&mut self, queues: Vec<String>) -> Result<Witnesses> {
+        self.adopt_queues(&queues).await?;
+        let save = query_file_scalar!("src/ledger/sql/witnesses/save.sql", &queues);
+        Ok(Witnesses { planted_at: save.fetch_one(self.sql()).await?, queues })
+    }
+
+    /// True for one worker in each `period`.
+    pub async fn claim_witness_check(&mut self, period: Duration) -> Result<bool> {
+        let claim = query_file!("src/ledger/sql/witnesses/claim_check.sql", period as _);
+        Ok(claim.execute(self.sql()).await?.rows_affected() > 0)
+    }
+}

@@ -1,0 +1,183 @@
+//! The outbox: batches that have been admitted and that the broker has not confirmed.
+
+use std::time::{Duration, Instant};
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+use sqlx::{query_file, query_file_as, query_file_scalar};
+
+use super::lanes::{Ownership, Term, Trouble};
+use super::{Tx, column};
+use crate::fault::{Fault, Result};
+use crate::message::LaneName;
+
+/// The time since a message was admitted: by PostgreSQL's clock until it was read, then by ours.
+#[derive(Clone, Copy, Debug)]
+pub struct Age {
+    when_read: Duration,
+    read_at: Instant,
+}
+
+impl Age {
+    pub fn of_seconds(seconds: f64) -> Self {
+        let when_read = Duration::try_from_secs_f64(seconds).unwrap_or_default();
+        Self { when_read, read_at: Instant::now() }
+    }
+
+    pub fn now(self) -> Duration {
+        self.when_read + self.read_at.elapsed()
+    }
+}
+
+/// Messages that one transaction put in a lane's outbox.
+#[derive(Debug)]
+pub struct Batch {
+    /// Its place in the order of sending.
+    pub position: i64,
+    /// It holds events about runs, which go out only when every earlier batch is confirmed.
+    pub is_events: bool,
+    pub count: i32,
+    /// Encoded entries, end to end.
+    pub messages: Vec<u8>,
+    pub age: Age,
+}
+
+/// A lane's outbox in figures.
+#[derive(Debug)]
+pub struct OutboxFigures {
+    pub lane: LaneName,
+    pub owner: Option<String>,
+    pub owner_problems: Vec<String>,
+    /// Since its owner last reported, or let go.
+    pub seconds_unattended: f64,
+    pub trouble: Option<Trouble>,
+    pub unsent: i64,
+    pub parked: i64,
+    pub parked_bytes: i64,
+    pub oldest_seconds: f64,
+}
+
+/// What one takeover counted as sent on the word of a receipt.
+#[derive(Debug, Serialize)]
+pub struct Settlement {
+    pub at: DateTime<Utc>,
+    pub messages: i64,
+}
+
+impl Tx {
+    /// Adds batches to a lane and gives them their positions. With a term, it fails unless that is
+    /// still the lane's. The lane stays locked, so this is a transaction's last step.
+    pub async fn append(
+        &mut self,
+        lane: &LaneName,
+        term: Option<Term>,
+        batches: &mut [Batch],
+    ) -> Result<()> {
+        let append = query_file_scalar!(
+            "src/ledger/sql/outbox/append.sql",
+            lane.as_str(),
+            term.map(|term| term.0),
+            column(batches, |batch| batch.messages.as_slice()) as Vec<&[u8]>,
+            &column(batches, |batch| batch.is_events),
+            &column(batches, |batch| batch.count),
+            &column(batches, |batch| batch.age.now().as_secs_f64()),
+        );
+        let before = append.fetch_optional(self.sql()).await?.ok_or(Fault::LaneLost)?;
+        for (batch, position) in batches.iter_mut().zip(before + 1..) {
+            batch.position = position;
+        }
+        Ok(())
+    }
+
+    /// The batches after a position, in order: at least one, and more until they pass `bytes`.
+    pub async fn batches_after(
+        &mut self,
+        lane: &LaneName,
+        position: i64,
+        bytes: usize,
+    ) -> Result<Vec<Batch>> {
+        let select =
+            query_file!("src/ledger/sql/outbox/read.sql", lane.as_str(), position, bytes as i64);
+        let batches = select.fetch_all(self.sql()).await?.into_iter().map(|row| Batch {
+            position: row.position,
+            is_events: row.is_events,
+            count: row.count,
+            messages: row.messages,
+            age: Age::of_seconds(row.age),
+        });
+        Ok(batches.collect())
+    }
+
+    /// Leaves only these entries in a batch.
+    pub async fn rewrite_batch(
+        &mut self,
+        lane: &LaneName,
+        position: i64,
+        entries: &[&[u8]],
+    ) -> Result<()> {
+        let (messages, count) = (entries.concat(), entries.len() as i32);
+        query_file!("src/ledger/sql/outbox/rewrite.sql", lane.as_str(), position, messages, count)
+            .execute(self.sql())
+            .await?;
+        Ok(())
+    }
+
+    /// Keeps a copy of the batches before `position`, and of the first entries of that one.
+    pub async fn list_receipted(
+        &mut self,
+        sent_in: &Ownership,
+        position: i64,
+        entries: &[&[u8]],
+    ) -> Result<()> {
+        query_file!(
+            "src/ledger/sql/outbox/list_receipted.sql",
+            sent_in.lane.as_str(),
+            sent_in.term.0,
+            position,
+            entries.concat(),
+            entries.len() as i32,
+        )
+        .execute(self.sql())
+        .await?;
+        Ok(())
+    }
+
+    /// Puts what was settled by receipt back in the outbox, and returns how many messages that is.
+    pub async fn resend_receipted(
+        &mut self,
+        lane: &LaneName,
+        sent_in: Option<Term>,
+        settled_within: Option<Duration>,
+    ) -> Result<i64> {
+        let resend = query_file_scalar!(
+            "src/ledger/sql/outbox/resend.sql",
+            lane.as_str(),
+            sent_in.map(|term| term.0),
+            settled_within.map(|age| age.as_secs_f64()),
+        );
+        Ok(resend.fetch_one(self.sql()).await?)
+    }
+
+    /// Newest first.
+    pub async fn settlements(&mut self, lane: &LaneName) -> Result<Vec<Settlement>> {
+        let select =
+            query_file_as!(Settlement, "src/ledger/sql/outbox/settlements.sql", lane.as_str());
+        Ok(select.fetch_all(self.sql()).await?)
+    }
+
+    pub async fn outbox_figures(&mut self) -> Result<Vec<OutboxFigures>> {
+        let rows = query_file!("src/ledger/sql/outbox/overview.sql").fetch_all(self.sql()).await?;
+        let figures = rows.into_iter().map(|row| OutboxFigures {
+            lane: row.name.into(),
+            owner: row.owner,
+            owner_problems: row.owner_problems.unwrap_or_default(),
+            seconds_unattended: row.seconds_unattended,
+            trouble: Trouble::read(row.trouble),
+            unsent: row.unsent,
+            parked: row.parked,
+            parked_bytes: row.parked_bytes,
+            oldest_seconds: row.oldest_seconds,
+        });
+        Ok(figures.collect())
+    }
+}

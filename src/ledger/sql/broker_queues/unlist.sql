@@ -1,0 +1,1 @@
+DELETE FROM broker_queues WHERE name = ANY($1)

@@ -1,0 +1,1 @@
+SELECT term FROM lanes WHERE name = $1 FOR UPDATE

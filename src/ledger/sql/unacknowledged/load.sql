@@ -1,0 +1,1 @@
+SELECT batches AS "batches: Json<Vec<AdmittedBatch>>", incomplete FROM unacknowledged WHERE queue = $1

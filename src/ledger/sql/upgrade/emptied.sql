@@ -1,0 +1,1 @@
+DELETE FROM holding_queues WHERE name = $1

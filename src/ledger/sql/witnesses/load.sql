@@ -1,0 +1,1 @@
+SELECT witnesses AS queues, greatest(witnesses_planted_at, 'epoch') AS "planted_at!" FROM state

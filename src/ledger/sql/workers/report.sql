@@ -1,0 +1,6 @@
+WITH gone AS (
+    DELETE FROM workers
+    WHERE id IN (SELECT id FROM workers WHERE id <> $1 AND seen_at < now() - interval '1 hour' FOR UPDATE SKIP LOCKED)
+)
+INSERT INTO workers (id, host, problems) VALUES ($1, $2, $3)
+ON CONFLICT (id) DO UPDATE SET seen_at = now(), problems = excluded.problems

@@ -1,0 +1,45 @@
+//! The batches of an input queue that have committed, and that the broker may deliver again.
+
+use serde::{Deserialize, Serialize};
+use sqlx::query_file;
+use sqlx::types::Json;
+
+use super::Tx;
+use crate::fault::Result;
+use crate::message::Fingerprint;
+
+/// What a batch is known by when it comes again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AdmittedBatch {
+    /// Random. It tells two batches with the same messages apart.
+    pub id: u64,
+    pub count: usize,
+    pub first_message: Fingerprint,
+    pub all_messages: Fingerprint,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Unacknowledged {
+    /// Oldest first.
+    pub batches: Vec<AdmittedBatch>,
+    /// Version 1 kept no such list, so what it left unacknowledged is missing from it.
+    pub incomplete: bool,
+}
+
+impl Tx {
+    pub async fn unacknowledged(&mut self, queue: &str) -> Result<Unacknowledged> {
+        let select = query_file!("src/ledger/sql/unacknowledged/load.sql", queue);
+        Ok(match select.fetch_optional(self.sql()).await? {
+            Some(row) => Unacknowledged { batches: row.batches.0, incomplete: row.incomplete },
+            None => Unacknowledged::default(),
+        })
+    }
+
+    pub async fn save_unacknowledged(&mut self, queue: &str, list: &Unacknowledged) -> Result<()> {
+        let batches = Json(&list.batches);
+        query_file!("src/ledger/sql/unacknowledged/save.sql", queue, batches as _, list.incomplete)
+            .execute(self.sql())
+            .await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,189 @@
+//! One lane on one worker: stand by, take it over, admit and send, and let go.
+
+mod checkpoint;
+mod intake;
+mod parking;
+mod sender;
+mod subscription;
+mod takeover;
+mod upgrade;
+
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use self::intake::Intake;
+use self::sender::Sender;
+use self::takeover::TakenOver;
+use super::{Task, Worker};
+use crate::broker::{DEAD_NODE_PATIENCE, Link};
+use crate::fault::{Fault, Result, Server};
+use crate::ledger::lanes::{LaneState, Ownership, Term};
+use crate::ledger::outbox::Batch;
+use crate::message::Lane;
+
+/// An owner that has been out of touch with PostgreSQL for this long lets others have the lane.
+const OUT_OF_TOUCH: Duration = Duration::from_secs(10);
+/// Admitted transactions that may wait for the sender. Beyond that the backlog stays in the input.
+const AHEAD_OF_SENDER: usize = 2;
+
+/// What the parts of one term share.
+struct Owner<'a> {
+    worker: &'a Worker,
+    ownership: &'a Ownership,
+    /// Asks the intakes to finish the batch in hand, and stop.
+    ending: &'a CancellationToken,
+    to_sender: mpsc::Sender<Vec<Batch>>,
+}
+
+pub struct LaneTask {
+    lane: Lane,
+    name: String,
+    intakes: Vec<Intake>,
+}
+
+impl Task for LaneTask {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    async fn session(&self, worker: &Worker, stop: &CancellationToken) -> Result<()> {
+        let stand_by = async {
+            let vacant = self.wait_until_vacant(worker).await?;
+            worker.declare(Duration::from_millis(500)).await?;
+            let link = worker.backend.broker.connect(&format!("send {}", self.lane.name)).await?;
+            Result::<_>::Ok((vacant, link))
+        };
+        let Some((vacant, link)) = stop.run_until_cancelled(stand_by).await.transpose()? else {
+            return Ok(());
+        };
+        let result = tokio::select! {
+            result = self.own(worker, &link, &vacant, stop) => result,
+            never = self.report_alarms(worker, &link) => match never {},
+        };
+        for intake in &self.intakes {
+            worker.health.clear(intake.name());
+        }
+        result
+    }
+}
+
+impl LaneTask {
+    pub fn new(lane: Lane) -> Self {
+        let intakes = lane.inputs.iter().copied().map(Intake::new).collect();
+        Self { name: format!("lane {}", lane.name), intakes, lane }
+    }
+
+    /// Returns the term that is over.
+    async fn wait_until_vacant(&self, worker: &Worker) -> Result<Ownership> {
+        let mut roster = worker.roster.subscribe();
+        loop {
+            let state = roster.borrow_and_update().lane(&self.lane.name).cloned();
+            if let Some(state) = state {
+                if is_vacant(worker, &state).await? {
+                    return Ok(Ownership { lane: state.name, term: state.term });
+                }
+                worker.health.clear(&self.name);
+            }
+            let _ = roster.changed().await;
+        }
+    }
+
+    async fn own(
+        &self,
+        worker: &Worker,
+        link: &Link,
+        vacant: &Ownership,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        let take_over = takeover::take_over(worker, link, vacant);
+        let Some(Some(taken)) = stop.run_until_cancelled(take_over).await.transpose()? else {
+            // Another worker was quicker. The next roster says so.
+            link.close().await;
+            stop.run_until_cancelled(worker.roster.subscribe().changed()).await;
+            return Ok(());
+        };
+        worker.health.clear(&self.name);
+        let TakenOver { ownership, outlet, checkpoint, witnesses } = taken;
+        let mut sender = Sender::new(worker, &ownership, outlet, checkpoint, witnesses);
+        let (to_sender, from_intakes) = mpsc::channel(AHEAD_OF_SENDER);
+        let ending = stop.child_token();
+        let owner = Owner { worker, ownership: &ownership, ending: &ending, to_sender };
+
+        // If an intake fails, the sender still sends what has been admitted. If it fails, all ends.
+        let admit = async { Ok(self.admit(owner).await) };
+        let served = tokio::select! {
+            served = async { tokio::try_join!(admit, sender.run(from_intakes)) } => served,
+            fault = watch_roster(worker, &ownership, vacant.term, &ending) => Err(fault),
+        };
+        if let Err(fault) = &served {
+            worker.health.report(&self.name, fault);
+        }
+        sender.end(served.is_ok()).await?;
+        worker.wake_keeper.notify_one();
+        served.and_then(|(admitted, ())| admitted)
+    }
+
+    async fn admit(&self, owner: Owner<'_>) -> Result<()> {
+        upgrade::empty_holding_queues(&owner).await?;
+        try_join_all(self.intakes.iter().map(|intake| intake.run(&owner))).await.map(drop)
+    }
+
+    async fn report_alarms(&self, worker: &Worker, link: &Link) -> std::convert::Infallible {
+        let mut was_blocked = false;
+        loop {
+            tokio::time::sleep(Duration::from_millis(250)).await;
+            if link.is_blocked() {
+                worker.health.report(&self.name, &Fault::alarm());
+            } else if was_blocked {
+                worker.health.clear(&self.name);
+            }
+            was_blocked = link.is_blocked();
+        }
+    }
+}
+
+/// An owner is gone when its consumer is: its channel has then done all that it ever will.
+async fn is_vacant(worker: &Worker, lane: &LaneState) -> Result<bool> {
+    let inspector = &worker.backend.inspector;
+    let link = inspector.get().await?;
+    let Some(receipts) = &lane.receipts else {
+        return Ok(lane.heir.is_none_or(|heir| heir == worker.id));
+    };
+    match Server::RabbitMq.within(DEAD_NODE_PATIENCE, link.inspect(receipts)).await {
+        Ok(Some(queue)) => Ok(queue.consumers == 0),
+        // The queue is gone, or its node is. An owner that is alive notices, and says how far it got.
+        Ok(None) | Err(_) => {
+            if let Err(fault) = Server::RabbitMq.within(DEAD_NODE_PATIENCE, link.ping()).await {
+                inspector.discard(&link).await;
+                return Err(fault);
+            }
+            Ok(!lane.is_owner_alive)
+        }
+    }
+}
+
+/// Begins to end the term when another worker asks for the lane. Returns if it is lost already.
+async fn watch_roster(
+    worker: &Worker,
+    ownership: &Ownership,
+    term_before: Term,
+    ending: &CancellationToken,
+) -> Fault {
+    let mut roster = worker.roster.subscribe();
+    while tokio::time::timeout(OUT_OF_TOUCH, roster.changed()).await.is_ok() {
+        match roster.borrow_and_update().lane(&ownership.lane) {
+            // It was read before the takeover.
+            Some(lane) if lane.term == term_before => {}
+            Some(lane) if lane.term == ownership.term => {
+                if lane.heir.is_some() {
+                    ending.cancel();
+                }
+            }
+            _ => return Fault::LaneLost,
+        }
+    }
+    Server::Postgres.away(format_args!("no answer in {OUT_OF_TOUCH:?}"))
+}

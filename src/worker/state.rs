@@ -1,0 +1,111 @@
+//! What a worker's tasks share.
+
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{Mutex, Notify, watch};
+use uuid::Uuid;
+
+use super::health::Health;
+use super::roster::Roster;
+use super::witnesses;
+use crate::backend::{Backend, bounded};
+use crate::broker::Outlet;
+use crate::config::Config;
+use crate::fault::Result;
+use crate::ledger::audit::{About, Entry, Happening};
+use crate::ledger::lanes::WorkerId;
+use crate::message::Queue;
+use crate::telemetry;
+
+/// Four intakes, two senders, the roster and four chores, and one to spare for declaring. No task
+/// ever waits for another's connection. They open only as needed.
+const CONNECTIONS: u32 = 12;
+
+/// The servers, and the signals between tasks.
+pub struct Worker {
+    pub backend: Backend,
+    pub health: Health,
+    pub(super) id: WorkerId,
+    pub(super) roster: watch::Sender<Roster>,
+    pub(super) ticks: Outlet,
+    /// A cleanup was requested.
+    pub(super) wake_timers: Notify,
+    /// A run was closed.
+    pub(super) wake_janitor: Notify,
+    /// A receipt or witness queue has gone out of use.
+    pub(super) wake_keeper: Notify,
+    /// `NS.out` may have been deleted, and our binding to it with it.
+    pub(super) saw_unroutable: AtomicBool,
+    /// Held while the shared witnesses are checked or planted.
+    pub(super) planting: Mutex<()>,
+    declared_at: Mutex<Option<Instant>>,
+}
+
+impl Worker {
+    /// Connects to nothing yet.
+    pub fn new(config: Config) -> anyhow::Result<Self> {
+        let backend = Backend::new(config, CONNECTIONS)?;
+        Ok(Self {
+            health: Health::starting(),
+            id: WorkerId(Uuid::new_v4()),
+            roster: watch::Sender::default(),
+            ticks: Outlet::new(backend.broker.clone(), "tick"),
+            wake_timers: Notify::new(),
+            wake_janitor: Notify::new(),
+            wake_keeper: Notify::new(),
+            saw_unroutable: AtomicBool::new(false),
+            planting: Mutex::new(()),
+            declared_at: Mutex::new(None),
+            backend,
+        })
+    }
+
+    /// Makes the topology whole, unless that was done within `recent`. After an outage every task
+    /// comes here at once, and one declaration serves them all.
+    pub(super) async fn declare(&self, recent: Duration) -> Result<()> {
+        let Backend { ledger, broker, .. } = &self.backend;
+        let mut declared_at = self.declared_at.lock().await;
+        if declared_at.is_some_and(|at| at.elapsed() < recent) {
+            return Ok(());
+        }
+        let was_declared = bounded(async { ledger.read().await?.was_declared().await }).await?;
+        let link = broker.connect("declare").await?;
+        for queue in Queue::ALL.map(|queue| broker.names.of(queue.as_str())) {
+            if was_declared && link.inspect(&queue).await?.is_none() {
+                bounded(self.record_lost_queue(&queue)).await?;
+            }
+        }
+        link.declare().await?;
+        link.close().await;
+        if !was_declared {
+            let mut tx = ledger.write().await?;
+            tx.mark_declared().await?;
+            tx.commit().await?;
+        }
+        *declared_at = Some(Instant::now());
+        Ok(())
+    }
+
+    /// Whatever was in a deleted queue is gone, and someone must be told.
+    pub(super) async fn record_lost_queue(&self, queue: &str) -> Result<()> {
+        let mut tx = self.backend.ledger.write().await?;
+        let about = About { subject: Some(queue.into()), ..About::default() };
+        tx.audit(&[Entry { what: Happening::QueueLost, about: &about, detail: None }]).await?;
+        tx.commit().await?;
+        telemetry::queue_lost(queue);
+        Ok(())
+    }
+
+    /// Tidies up after a drain. What a server that is away keeps it from, other workers do later.
+    pub(super) async fn sign_off(&self) {
+        let tidy = async {
+            let mut tx = self.backend.ledger.write().await?;
+            tx.remove_worker(self.id).await?;
+            tx.commit().await?;
+            witnesses::delete_unused_queues(&self.backend).await
+        };
+        let _ = tokio::time::timeout(Duration::from_secs(2), tidy).await;
+        tokio::join!(self.ticks.link().close(), self.backend.inspector.close());
+    }
+}

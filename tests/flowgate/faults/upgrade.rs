@@ -1,0 +1,125 @@
+//! What the released version 1 stored, queued and held, after its real binary has gone.
+
+use std::process::Command;
+
+use lapin::BasicProperties;
+use serde_json::json;
+
+use super::{ACK, BROKER, COMMIT, DATABASE, NACK, kill_at, kill_worker_at};
+use crate::rig::checker::Findings;
+use crate::rig::proxy::Trap;
+use crate::rig::*;
+
+const BEFORE_RELEASE: Trap = Trap { after: &[b" hold.flows", NACK], arrives: false };
+
+fn version_1(gate: &Rig) -> Command {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/released-binary");
+    let built = Command::new(script).output().unwrap();
+    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+    gate.command_for(String::from_utf8(built.stdout).unwrap().trim(), &[])
+}
+
+async fn started_by_version_1() -> (Rig, Worker) {
+    let gate = Rig::bare(&[]);
+    let old = Worker::spawn(version_1(&gate));
+    old.ready().await;
+    gate.bind_sink().await;
+    (gate, old)
+}
+
+async fn kill_version_1_at(gate: &Rig, server: &str, trap: Trap) {
+    let mut worker = version_1(gate);
+    worker.arg("run");
+    kill_at(gate, worker, server, trap).await;
+}
+
+#[tokio::test]
+async fn its_tables_open_whole() {
+    let (gate, old) = started_by_version_1().await;
+    let run = |name| ["a", "b"].map(|id| record(name, id, json!({"expected": {"records": 3}})));
+    let named = command("kiosk", "restart").and(json!({"command_id": "c"}));
+    let misrouted = Message { key: "flow.recrod".to_owned(), ..record("monday", "c", json!({})) };
+    assert_eq!(
+        gate.pass(run("monday").into_iter().chain([named.clone(), misrouted])).await.len(),
+        3
+    );
+    gate.delete_sink().await;
+    gate.send(page("monday", 1)).await;
+    until("both letters", async || gate.count("dead_letters").await == 2).await;
+    old.terminate().await;
+    gate.bind_sink().await;
+
+    gate.add_worker().await;
+    let again = [run("monday"), run("tuesday")].concat().into_iter().chain([named]);
+    assert_eq!(keys(&gate.pass(again).await), ["command.skipped"]);
+    gate.json("dlq replay --reason unroutable").await;
+    gate.json("dlq replay --reason unknown_route --routing-key flow.record").await;
+    let out = gate.output().await;
+    assert_eq!(keys(&out), ["flow.page", "flow.record", "flow.completed"]);
+    assert!(out[0].header("x-death").is_none());
+    assert_has(
+        &out[2].json(),
+        json!({"run_id": "monday", "records": {"seen": 3, "duplicates": 2}}),
+    );
+    assert_eq!(gate.json("audit --flow f --id a").await.len(), 3);
+    gate.cli("cleanup --expired").await.expect(0);
+    Ran::of(version_1(&gate), ["run"], "").await.expect(1).says("upgrade flowgate");
+}
+
+#[tokio::test]
+async fn what_it_held_comes_out_unmarked_and_with_its_properties() {
+    let (gate, old) = started_by_version_1().await;
+    old.terminate().await;
+    let properties = BasicProperties::default().with_priority(7).with_expiration("600000".into());
+    gate.send(record("r", "a", json!({"expected": {"records": 1}})).with(properties)).await;
+    kill_version_1_at(&gate, BROKER, BEFORE_RELEASE).await;
+    // These have no stamp, and one that is older than any on record.
+    let stamped = BasicProperties::default()
+        .with_headers(table(json!({"x-flowgate-batch": uuid::Uuid::from_u128(1)})));
+    gate.amqp.publish(&gate.name("hold.flows"), &[page("r", 1), page("r", 2).with(stamped)]).await;
+
+    gate.add_worker().await;
+    let out = gate.output().await;
+    assert_eq!(keys(&out), ["flow.record", "flow.completed"]);
+    assert!(out[0].header("x-death").is_none() && out[0].properties.expiration().is_some());
+    assert_eq!(out[0].properties.priority(), &Some(7));
+    assert!(gate.letters(2).await.iter().all(|letter| letter["reason"] == "ambiguous"));
+    assert_eq!(gate.amqp.depth(&gate.name("hold.flows")).await, 0);
+}
+
+#[tokio::test]
+async fn what_it_admitted_and_did_not_acknowledge_is_not_forwarded_again() {
+    let (gate, old) = started_by_version_1().await;
+    old.terminate().await;
+    gate.send(command("kiosk", "restart").and(json!({"force": true}))).await;
+    kill_version_1_at(&gate, BROKER, Trap { after: &[b" commands", ACK], arrives: false }).await;
+    gate.add_worker().await;
+    assert_eq!(keys(&gate.output().await), ["command.request"]);
+    assert_eq!(gate.letters(1).await[0]["reason"], "ambiguous");
+}
+
+#[tokio::test]
+async fn nothing_is_lost_or_repeated_if_it_was_killed_mid_batch_and_its_successor_too() {
+    for (server, trap) in [
+        (DATABASE, Trap { after: &[b"INSERT INTO slots", COMMIT], arrives: false }),
+        (DATABASE, Trap { after: &[b"INSERT INTO slots", COMMIT], arrives: true }),
+    ] {
+        let (gate, old) = started_by_version_1().await;
+        old.terminate().await;
+        let published = gate.preload(Load::default(), 30_000).await;
+        kill_version_1_at(&gate, server, trap).await;
+        kill_version_1_at(&gate, BROKER, BEFORE_RELEASE).await;
+        kill_worker_at(&gate, BROKER, Trap { after: &[b" hold.flows", ACK], arrives: false }).await;
+        gate.add_worker().await;
+        // Version 1 marks what it releases, keeps no order, and counts a redelivery as a duplicate.
+        let may_repeat = gate.amqp.is_older_than_4().await;
+        let allow = |Findings { marked_dead, out_of_order, miscounted, repeated, .. }| Findings {
+            marked_dead,
+            out_of_order,
+            miscounted,
+            repeated: if may_repeat { repeated } else { 0 },
+            ..Findings::default()
+        };
+        gate.assert_findings(&published, allow).await;
+    }
+}
