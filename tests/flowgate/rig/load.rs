@@ -50,7 +50,8 @@ impl Published {
     pub fn step(&mut self) -> Vec<Message> {
         let (steps, run_size) = (self.steps(), self.load.run_size);
         let (run, first) = (steps * FRESH / run_size, steps * FRESH % run_size);
-        let repeats = (0..REPEATS).map(|i| (first + i * 4).saturating_sub(60));
+        // No repeat follows its twin directly: at a kill it could be taken for a redelivery of it.
+        let repeats = (0..REPEATS).map(|i| first.saturating_sub(60) + i * 4);
         let ids = (first..first + FRESH).chain(repeats).map(|n| format!("{run}-{n}"));
         let mut messages: Vec<_> =
             ids.map(|id| record(&run.to_string(), &id, json!({"note": "x".repeat(200)}))).collect();

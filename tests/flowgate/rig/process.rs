@@ -143,8 +143,12 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
+        let log = self.log.lock().unwrap();
+        // Only its own log says why a worker, perhaps long dead, had reason to repeat messages.
+        for line in log.lines().filter(|line| line.contains("may repeat")) {
+            eprintln!("{line}");
+        }
         if std::thread::panicking() {
-            let log = self.log.lock().unwrap();
             eprintln!(
                 "A worker's log ends:\n{}",
                 &log[log.floor_char_boundary(log.len().saturating_sub(2500))..]
