@@ -45,10 +45,28 @@ pub struct Receipt {
 pub enum OldReceipts {
     /// The owner is alive, or another successor is reading them.
     InUse,
-    /// Nobody else can read them while the channel is kept.
-    Read { receipts: Vec<Receipt>, _exclusive: Channel },
+    /// Nobody else can read them while this is kept.
+    Read { receipts: Vec<Receipt>, _exclusive: Exclusive },
     /// The queue is gone, or its node is.
     Unreadable,
+}
+
+/// A successor's consumer, which keeps other successors out.
+pub struct Exclusive {
+    channel: Channel,
+    consumer: Consumer,
+}
+
+impl Drop for Exclusive {
+    /// lapin cancels a consumer that is dropped. Another successor could then get in while the
+    /// receipts are still out on this channel, and find none. Closing hands them back in one step.
+    fn drop(&mut self) {
+        let (channel, consumer) = (self.channel.clone(), self.consumer.clone());
+        tokio::spawn(async move {
+            let _ = tokio::time::timeout(CALL_TIMEOUT, channel.close(200, "done".into())).await;
+            drop(consumer);
+        });
+    }
 }
 
 /// An owner's connection, with the consumer that shows that it is alive.
@@ -108,8 +126,8 @@ impl Link {
         let options = BasicConsumeOptions { exclusive: true, ..Default::default() };
         let consume =
             channel.basic_consume(short(queue), "successor".into(), options, Default::default());
-        let mut consumer = match consume.await {
-            Ok(consumer) => consumer,
+        let mut exclusive = match consume.await {
+            Ok(consumer) => Exclusive { channel: channel.clone(), consumer },
             Err(error) if is_refusal(&error, AMQPSoftError::ACCESSREFUSED, "exclusive") => {
                 return Ok(OldReceipts::InUse);
             }
@@ -125,13 +143,13 @@ impl Link {
             .await?;
 
         let mut receipts = Vec::new();
-        while let Some(delivery) = consumer.next().await {
+        while let Some(delivery) = exclusive.consumer.next().await {
             let Delivery { tag, envelope, .. } = delivery?.into();
             if let Some(marker) = envelope.header(MARKER_HEADER) {
                 // Markers that piled up would push the receipts out.
                 channel.basic_ack(tag, BasicAckOptions::default()).await?;
                 if marker == own_marker {
-                    return Ok(OldReceipts::Read { receipts, _exclusive: channel });
+                    return Ok(OldReceipts::Read { receipts, _exclusive: exclusive });
                 }
             } else if let Some(batch) = envelope.header(BATCH_HEADER) {
                 let id = envelope.public_id().map(String::from);

@@ -39,6 +39,22 @@ async fn a_receipt_keeps_a_message_from_being_sent_twice_and_an_operator_can_ove
 }
 
 #[tokio::test]
+async fn a_successor_that_has_read_the_receipts_keeps_others_out() {
+    let gate = Rig::idle(&[]).await;
+    killed_before_the_confirm(&gate, numbered("r", [1]).remove(0)).await;
+    let broker = Proxy::to(&gate.env[BROKER]).await;
+    broker.arm(Trap { after: &[b"send flows", b"x-max-length"], arrives: true });
+    let slow = gate.spawn(&[(BROKER, &broker.url)]);
+    broker.sprung().await;
+    gate.workers.lock().unwrap().push(gate.spawn(&[]));
+    pause(1500).await;
+    slow.kill();
+    broker.cut();
+    let out = gate.output().await;
+    assert_eq!(gate.less_repeats_of_an_old_broker(out).await.len(), 1);
+}
+
+#[tokio::test]
 async fn a_message_with_an_expiration_leaves_a_receipt_that_outlasts_it() {
     let gate = Rig::idle(&[]).await;
     gate.send(numbered("r", [1]).remove(0).expiring_in(5000)).await;
