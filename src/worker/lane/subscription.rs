@@ -19,6 +19,8 @@ use crate::outbox::Draft;
 
 /// Redeliveries come all at once, so after this silence there are no more.
 const REDELIVERY_PATIENCE: Duration = Duration::from_secs(10);
+/// The broker also calls a quorum queue empty if it takes over 250 ms to answer, so that is not taken on trust.
+const EMPTY_PATIENCE: Duration = Duration::from_millis(500);
 /// How long another consumer may stay on the queue before that is reported.
 const CONSUMER_PATIENCE: Duration = Duration::from_secs(5);
 /// Under load the next batch prunes the record. After this long without one, a transaction of its own does.
@@ -91,9 +93,10 @@ impl<'a> Subscription<'a> {
             let last_acknowledged = watch::Sender::default();
             let subscription = Self { queue, acks, prefetch, last_acknowledged, last_read };
 
-            let mut list = if waiting == 0 { Unacknowledged::default() } else { stored.clone() };
+            let mut list = stored.clone();
+            let patience = if waiting == 0 { EMPTY_PATIENCE } else { REDELIVERY_PATIENCE };
             subscription.prune(&mut list);
-            if !subscription.skip_admitted(&mut inbox, &mut list, mismatches).await? {
+            if !subscription.skip_admitted(&mut inbox, &mut list, mismatches, patience).await? {
                 // It began like an old batch and went on otherwise. Closing hands it all back, in order.
                 mismatches += 1;
                 subscription.close().await;
@@ -113,11 +116,12 @@ impl<'a> Subscription<'a> {
         inbox: &mut Inbox,
         list: &mut Unacknowledged,
         mismatches: usize,
+        patience: Duration,
     ) -> Result<bool> {
         if list.batches.is_empty() {
             return Ok(true);
         }
-        let first = match tokio::time::timeout(REDELIVERY_PATIENCE, inbox.peek()).await {
+        let first = match tokio::time::timeout(patience, inbox.peek()).await {
             Ok(delivery) => Some(Seen::of(delivery?)).filter(|seen| seen.redelivered),
             Err(_) => None,
         };
