@@ -47,7 +47,7 @@ pub enum Fault {
     #[error("{0}")]
     Busy(String),
     /// Another transaction changed what this one had read: try again at once.
-    #[error("another transaction changed the same run")]
+    #[error("another transaction changed the same rows")]
     Raced,
     /// Another worker owns the lane now: stop working on it.
     #[error("another worker has taken the lane")]

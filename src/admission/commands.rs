@@ -1,23 +1,27 @@
-//! A batch's command requests and statuses.
+//! A batch's command requests and statuses, and its dead letters and replays of forwarded commands.
 
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
+use super::others::resend;
 use super::{Decided, Input, Reading, Source};
 use crate::broker::Route;
 use crate::fault::Result;
 use crate::ledger::Tx;
 use crate::ledger::audit::About;
 use crate::ledger::commands::Relatives;
-use crate::message::event::{Event, Skipped};
-use crate::message::{CommandRequest, CommandState, LaneName, Message};
+use crate::message::event::{Answer, AnswerOutcome, Event, Skipped};
+use crate::message::{CommandRequest, CommandState, Kind, LaneName, Message, Reason, Refusal};
 use crate::outbox::{Entry, Output};
-use crate::rules::CommandSettings;
 use crate::rules::commands::{Asked, Book};
+use crate::rules::{CommandSettings, Decision};
 
 enum Step<'a> {
     Request(Asked<'a>),
     Status(&'a str, CommandState),
+    Undelivered(&'a str, &'a Refusal),
+    /// For all consumers, or for one queue.
+    Replay(&'a str, Option<&'a str>),
 }
 
 pub async fn decide<'a>(
@@ -38,27 +42,59 @@ pub async fn decide<'a>(
     let mut book = Book::new(settings, known, now);
     let mut decided = Vec::with_capacity(steps.len());
     for (index, step) in steps {
-        decided.push(match step {
-            Step::Request(asked) => request(&mut book, index, &inputs[index], asked, now),
-            Step::Status(id, state) => status(&mut book, index, id, state),
-        });
+        let (envelope, mut outputs) = (&inputs[index].envelope, Vec::new());
+        let (id, decision) = match step {
+            Step::Request(asked) => {
+                decided.push(request(&mut book, index, &inputs[index], asked, now));
+                continue;
+            }
+            Step::Status(id, state) => (id, book.status(id, state)),
+            Step::Undelivered(id, refusal) => {
+                book.not_delivered(id);
+                (id, Decision::DeadLetter(refusal.clone()))
+            }
+            Step::Replay(id, queue) => {
+                let decision = book.replay(id, envelope.expiration(), queue.is_some());
+                outputs.extend(decision.is_forward().then(|| resend(envelope, queue, None)));
+                (id, decision)
+            }
+        };
+        decided.push(Decided { index, decision, about: about_known(&book, id), outputs });
     }
     tx.save_commands(&Vec::from_iter(book.changed())).await?;
     Ok(decided)
 }
 
+/// Whether this stage decides an input.
+pub fn takes(input: &Input) -> bool {
+    step(input).is_some()
+}
+
 fn step(input: &Input) -> Option<Step<'_>> {
+    let envelope = &input.envelope;
+    let forwarded_id = || envelope.public_id().filter(|_| input.kind() == Some(Kind::Request));
     match &input.reading {
         Reading::Message(Message::Request(request)) => Some(Step::Request(Asked {
             request,
             id: request.id.clone().unwrap_or_else(|| Uuid::now_v7().to_string()),
-            fingerprint: request.id.is_none().then(|| input.envelope.fingerprint()),
+            fingerprint: request.id.is_none().then(|| envelope.fingerprint()),
+            expiration: envelope.expiration(),
             in_doubt: input.source == Source::InDoubt,
             approved: matches!(input.source, Source::Replayed { approved: true, .. }),
         })),
-        Reading::Message(Message::Status { command_id, status }) => {
+        Reading::Message(Message::Status { command_id, status, .. }) => {
             Some(Step::Status(command_id, *status))
         }
+        Reading::Letter { refusal, admitted: true, queue } => {
+            let never_arrived = match queue {
+                None => {
+                    matches!(refusal.reason, Reason::Unroutable | Reason::Expired | Reason::Dropped)
+                }
+                Some(_) => envelope.last_death().is_some_and(|(_, why, _)| why == "expired"),
+            };
+            Some(Step::Undelivered(forwarded_id().filter(|_| never_arrived)?, refusal))
+        }
+        Reading::Admitted { queue } => Some(Step::Replay(forwarded_id()?, queue.as_deref())),
         _ => None,
     }
 }
@@ -71,28 +107,42 @@ fn request<'a>(
     now: DateTime<Utc>,
 ) -> Decided<'a> {
     let decision = book.request(&asked);
-    let Asked { request: CommandRequest { agent_id, command_type, id: own_id, .. }, id, .. } =
-        asked;
+    let CommandRequest { agent_id, command_type, answer_to, .. } = asked.request;
+    // An id that was made up for a command that did not go out names nothing.
+    let id = (asked.request.id.is_some() || decision.is_forward()).then_some(asked.id);
+    let reply = |event: Event| Output::Reply(event.into(), input.envelope.correlation_id());
+
     let mut outputs = Vec::new();
-    if decision.is_forward() {
-        let message = input.envelope.forward(&id).with_message_id(&id);
+    if let Some(id) = id.as_ref().filter(|_| decision.is_forward()) {
+        let message = input.envelope.forward(id).with_message_id(id);
         outputs.push(Output::Message(LaneName::COMMANDS, Entry::new(Route::Exact, None, message)));
     }
     if let Some(original) = decision.duplicate_of() {
-        let skipped = Skipped {
+        outputs.push(reply(Event::CommandSkipped(Skipped {
             event_id: Uuid::now_v7(),
             agent_id: agent_id.clone(),
             command_type: command_type.clone(),
-            command_id: own_id.clone(),
+            command_id: id.clone(),
             duplicate_of: original.to_owned(),
             rule: decision.reason().to_owned(),
             skipped_at: now,
-        };
-        outputs.push(Output::Event(Event::CommandSkipped(skipped).into()));
+        })));
+    }
+    if let Some(token) = answer_to.as_ref().filter(|_| !outputs.is_empty()) {
+        outputs.push(reply(Event::Answer(Answer {
+            event_id: Uuid::now_v7(),
+            token: token.clone(),
+            outcome: if decision.is_forward() {
+                AnswerOutcome::Accepted
+            } else {
+                AnswerOutcome::Skipped
+            },
+            command_id: id.clone(),
+            duplicate_of: decision.duplicate_of().map(String::from),
+        })));
     }
     let about = About {
-        // An id that was made up for a command that did not go out names nothing.
-        subject: (own_id.is_some() || decision.is_forward()).then(|| id.into()),
+        subject: id.map(Into::into),
         agent_id: Some(agent_id.into()),
         command_type: Some(command_type.into()),
         ..About::default()
@@ -100,16 +150,8 @@ fn request<'a>(
     Decided { index, decision, about, outputs }
 }
 
-fn status<'a>(book: &mut Book<'_>, index: usize, id: &'a str, state: CommandState) -> Decided<'a> {
-    let decision = book.status(id, state);
-    let command = book.get(id);
-    let about = About {
-        subject: Some(id.into()),
-        agent_id: command.map(|command| command.agent_id.clone().into()),
-        command_type: command.map(|command| command.command_type.clone().into()),
-        ..About::default()
-    };
-    Decided { index, decision, about, outputs: Vec::new() }
+fn about_known<'a>(book: &Book<'_>, id: &'a str) -> About<'a> {
+    book.get(id).map_or_else(|| About { subject: Some(id.into()), ..About::default() }, About::from)
 }
 
 fn relatives<'a>(settings: &CommandSettings, steps: &[(usize, Step<'a>)]) -> Relatives<'a> {
@@ -122,9 +164,9 @@ fn relatives<'a>(settings: &CommandSettings, steps: &[(usize, Step<'a>)]) -> Rel
                 relatives.windows.push((settings.signature(request), window));
                 relatives.fingerprints.extend(fingerprint.filter(|_| *in_doubt));
             }
-            Step::Status(id, _) => {
+            Step::Status(id, _) | Step::Undelivered(id, _) | Step::Replay(id, _) => {
                 relatives.ids.push(id);
-                relatives.statuses += 1;
+                relatives.endings += 1;
             }
         }
     }

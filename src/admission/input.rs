@@ -4,17 +4,20 @@ use chrono::{DateTime, Utc};
 
 use super::dead;
 use crate::broker::{Delivery, Envelope, Names};
-use crate::message::{self, FlowMessage, Kind, Message, Queue, Reason, Refusal, RunToken};
+use crate::cache::Mark;
+use crate::config::Config;
+use crate::message::{
+    self, FlowMessage, Kind, LaneName, Message, Queue, Reason, Received, Refusal,
+};
 use crate::outbox::Entry;
-use crate::rules::FlowSettings;
 
 /// One message of a batch.
 pub struct Input {
     pub envelope: Envelope,
     pub reading: Reading,
     pub source: Source,
-    /// The run token under which Redis says that it was admitted.
-    pub(super) mark: Option<RunToken>,
+    /// What Redis knows of its slot.
+    pub(super) mark: Option<Mark>,
 }
 
 /// How a message came to be judged.
@@ -44,7 +47,7 @@ pub enum Reading {
     Admitted {
         queue: Option<String>,
     },
-    Tick(DateTime<Utc>),
+    Tick(LaneName, DateTime<Utc>),
     /// One of flowgate's own messages that nobody needs, such as an event with no listener.
     Unwanted,
 }
@@ -65,15 +68,16 @@ impl Input {
         source: Source,
         queue: Queue,
         names: &Names,
-        settings: &FlowSettings,
+        config: &Config,
     ) -> Self {
         let Delivery { exchange, mut envelope, .. } = delivery;
         let reading = match (queue, names.local(&exchange)) {
             (Queue::Dead, exchange) => dead::read(&mut envelope, exchange, names),
-            (Queue::Flows, Some(Names::TICK)) => {
-                serde_json::from_slice(&envelope.body).map_or(Reading::Unwanted, Reading::Tick)
+            (_, Some(exchange)) if Names::carries_ticks(exchange) => {
+                let tick = |at| Reading::Tick(queue.lane(), at);
+                serde_json::from_slice(&envelope.body).map_or(Reading::Unwanted, tick)
             }
-            _ => Reading::of(&envelope, Some(queue), settings),
+            _ => Reading::of(&envelope, Some(queue), config),
         };
         Self::new(envelope, reading, source)
     }
@@ -92,9 +96,9 @@ impl Input {
         }
     }
 
-    pub(super) fn tick(&self) -> Option<DateTime<Utc>> {
-        match self.reading {
-            Reading::Tick(tick) => Some(tick),
+    pub(super) fn tick(&self) -> Option<(&LaneName, DateTime<Utc>)> {
+        match &self.reading {
+            Reading::Tick(lane, tick) => Some((lane, *tick)),
             _ => None,
         }
     }
@@ -106,14 +110,20 @@ impl Input {
 
 impl Reading {
     /// Reads a producer's message. A `CC` header can bring one to a queue that is not its own.
-    pub fn of(envelope: &Envelope, queue: Option<Queue>, settings: &FlowSettings) -> Self {
+    pub fn of(envelope: &Envelope, queue: Option<Queue>, config: &Config) -> Self {
         let kind = Kind::of(&envelope.routing_key)
             .filter(|kind| queue.is_none_or(|queue| queue == kind.queue()));
         let read = envelope.check_properties().and_then(|()| {
             let kind = kind.ok_or_else(|| unknown_route(envelope))?;
-            message::parse(kind, &envelope.body, envelope.message_id(), &|flow_id| {
-                settings.shape(flow_id)
-            })
+            let answer_to = envelope.answer_to();
+            let received = Received {
+                routing_key: &envelope.routing_key,
+                encoding: envelope.encoding(),
+                message_id: envelope.message_id(),
+                answer_to: answer_to.as_deref(),
+                ..Received::new(kind, &envelope.body)
+            };
+            message::parse(&received, config)
         });
         read.map_or_else(Self::from, Self::Message)
     }

@@ -10,6 +10,7 @@ mod commands;
 mod dead;
 mod flows;
 mod input;
+mod marks;
 mod others;
 mod record;
 
@@ -17,9 +18,9 @@ use std::time::SystemTime;
 
 pub use dead::own_event;
 pub use input::{Input, Reading, Source};
+pub use marks::{Marks, screen};
 
 use self::flows::Claims;
-pub use self::flows::Marks;
 use crate::backend::Backend;
 use crate::fault::Result;
 use crate::ledger::Tx;
@@ -28,7 +29,6 @@ use crate::ledger::lanes::Ownership;
 use crate::ledger::outbox::Batch;
 use crate::outbox::{Draft, Output};
 use crate::rules::Decision;
-use crate::rules::claims::fold_repeats;
 use crate::telemetry;
 
 /// A stage's whole answer for one input.
@@ -55,18 +55,11 @@ pub struct Committed {
     pub marks: Marks,
 }
 
-/// Passes the batch's records, pages and job reports through Redis.
-pub async fn screen(backend: &Backend, inputs: &mut [Input]) {
-    let distinct =
-        fold_repeats(inputs.iter().enumerate().filter_map(|(at, input)| Some((at, input.flow()?))));
-    let digests: Vec<_> =
-        distinct.iter().filter_map(|&at| Some(inputs[at].flow()?.item.digest)).collect();
-    for (at, mark) in distinct.into_iter().zip(backend.cache.screen(&digests).await) {
-        inputs[at].mark = mark;
-    }
-}
-
-pub async fn judge<'a>(backend: &Backend, tx: &mut Tx, inputs: &'a [Input]) -> Result<Judged<'a>> {
+pub async fn judge<'a>(
+    backend: &'a Backend,
+    tx: &mut Tx,
+    inputs: &'a [Input],
+) -> Result<Judged<'a>> {
     let config = &backend.config;
     let mut decided = commands::decide(tx, &config.commands, inputs).await?;
     let claims = Claims::make(tx, &config.flows, inputs).await?;
@@ -80,8 +73,8 @@ pub async fn judge<'a>(backend: &Backend, tx: &mut Tx, inputs: &'a [Input]) -> R
     // The runs and the totals are what transactions contend for, so they are locked last.
     let (completions, marks) = claims.count(tx).await?;
     tx.tally(&entries).await?;
-    if let Some(tick) = inputs.iter().filter_map(Input::tick).max() {
-        tx.admit_tick(tick).await?;
+    if let Some((lane, tick)) = inputs.iter().filter_map(Input::tick).max() {
+        tx.admit_tick(lane, tick).await?;
     }
 
     let mut judged = Judged { decisions: Vec::new(), draft: Draft::default(), marks };

@@ -1,21 +1,22 @@
 //! The inputs that neither rule judges: cleanup requests, dead letters, and replays of what has
 //! passed before.
 
-use super::{Decided, Input, Reading, Source, dead};
+use super::{Decided, Input, Reading, Source, commands, dead};
 use crate::broker::{Envelope, Route};
 use crate::fault::Result;
 use crate::ledger::Tx;
 use crate::ledger::audit::About;
 use crate::ledger::cleanups::Trigger;
-use crate::message::{Finished, Kind, LaneName, Message, Origin, RunName};
+use crate::message::{Finished, Kind, LaneName, Message, Origin, RunKey, RunName};
 use crate::outbox::{Entry, Output};
 use crate::rules::{Decision, NoEffect, Pass};
 
 pub async fn decide<'a>(tx: &mut Tx, inputs: &'a [Input]) -> Result<Vec<Decided<'a>>> {
     let (mut decided, mut requests) = (Vec::new(), Vec::new());
     for (index, input) in inputs.iter().enumerate() {
-        let about = || About::from(Origin::of(&input.envelope.body));
+        let about = || About::from(Origin::of(&input.envelope.readable_body()));
         match &input.reading {
+            Reading::Letter { .. } | Reading::Admitted { .. } if commands::takes(input) => {}
             Reading::Message(Message::Finished(request)) => requests.push((index, request)),
             Reading::Letter { refusal, .. } => {
                 let decision = Decision::DeadLetter(refusal.clone());
@@ -23,7 +24,7 @@ pub async fn decide<'a>(tx: &mut Tx, inputs: &'a [Input]) -> Result<Vec<Decided<
             }
             Reading::Admitted { queue } => {
                 let about = about();
-                let outputs = vec![resend(&input.envelope, queue.as_deref(), &about)];
+                let outputs = vec![resend(&input.envelope, queue.as_deref(), about.run)];
                 decided.push(Decided {
                     index,
                     decision: Decision::Forward(Pass::Replayed),
@@ -31,7 +32,7 @@ pub async fn decide<'a>(tx: &mut Tx, inputs: &'a [Input]) -> Result<Vec<Decided<
                     outputs,
                 });
             }
-            Reading::Message(_) | Reading::Tick(_) | Reading::Unwanted => {}
+            Reading::Message(_) | Reading::Tick(..) | Reading::Unwanted => {}
         }
     }
     // In the order of their locks.
@@ -52,7 +53,8 @@ pub async fn decide<'a>(tx: &mut Tx, inputs: &'a [Input]) -> Result<Vec<Decided<
     Ok(decided)
 }
 
-fn resend<'a>(envelope: &'a Envelope, queue: Option<&str>, about: &About<'_>) -> Output<'a> {
+/// A message that has been out before, for all consumers or for one queue.
+pub fn resend<'a>(envelope: &'a Envelope, queue: Option<&str>, run: Option<RunKey>) -> Output<'a> {
     let message = envelope.resend();
     if let Some(queue) = queue {
         let entry = Entry::new(Route::Return, None, message.returning_to(queue));
@@ -65,7 +67,7 @@ fn resend<'a>(envelope: &'a Envelope, queue: Option<&str>, about: &About<'_>) ->
         Some(Kind::Request) => {
             Output::Message(LaneName::COMMANDS, Entry::new(Route::Exact, None, message))
         }
-        _ => Output::Message(LaneName::FLOWS, Entry::new(Route::Exact, about.run, message)),
+        _ => Output::Message(LaneName::FLOWS, Entry::new(Route::Exact, run, message)),
     }
 }
 

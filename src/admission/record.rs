@@ -4,7 +4,7 @@ use super::{Decided, Input, Reading, Source};
 use crate::ledger::audit::{Entry, Happening};
 use crate::ledger::letters::NewLetter;
 use crate::message::{Fingerprint, Kind, Message, Reason, digest};
-use crate::rules::Decision;
+use crate::rules::{Decision, Rule};
 
 pub fn entries<'a>(inputs: &[Input], decided: &'a [Decided<'a>]) -> Vec<Entry<'a>> {
     let entry = |Decided { index, decision, about, .. }: &'a Decided<'a>| Entry {
@@ -57,10 +57,14 @@ fn detail(input: &Input, decision: &Decision) -> Option<String> {
     }
     match (decision, &input.reading, input.source) {
         (Decision::DeadLetter(refusal), ..) => Some(refusal.to_string()),
-        (_, _, Source::Replayed { letter, .. }) => Some(format!("replay of dead letter {letter}")),
-        (_, Reading::Message(Message::Status { status, .. }), _) => {
-            Some(status.as_str().to_owned())
+        (Decision::Duplicate(Rule::Stale { version, newest }), ..) => {
+            Some(format!("version {version} is older than {newest}"))
         }
+        (_, _, Source::Replayed { letter, .. }) => Some(format!("replay of dead letter {letter}")),
+        (_, Reading::Message(Message::Status { status, fields, .. }), _) => Some(
+            Vec::from_iter([Some(status.as_str()), fields.as_deref()].into_iter().flatten())
+                .join(" "),
+        ),
         (_, Reading::Message(Message::Flow(message)), _) if message.item.failed => {
             Some("failed".to_owned())
         }

@@ -1,6 +1,8 @@
 //! A message as it came, with its AMQP properties.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use lapin::BasicProperties;
 use lapin::protocol::basic::parse_properties;
@@ -8,7 +10,7 @@ use lapin::types::{AMQPValue, ShortString};
 use serde_json::{Map, Value};
 
 use super::properties::*;
-use crate::message::{Fingerprint, MAX_PROPERTIES, Refusal, digest};
+use crate::message::{Encoding, Fingerprint, MAX_PROPERTIES, Refusal, digest};
 
 /// A message as it was published.
 #[derive(Clone, Debug)]
@@ -21,6 +23,42 @@ pub struct Envelope {
 impl Envelope {
     pub fn message_id(&self) -> Option<&str> {
         self.properties.message_id().as_ref().map(ShortString::as_str)
+    }
+
+    pub fn correlation_id(&self) -> Option<&str> {
+        self.properties.correlation_id().as_ref().map(ShortString::as_str)
+    }
+
+    pub fn expiration(&self) -> Option<Duration> {
+        expiration(&self.properties)
+    }
+
+    pub fn encoding(&self) -> Encoding<'_> {
+        Encoding::of(self.properties.content_encoding().as_ref().map(ShortString::as_str))
+    }
+
+    /// The body, unpacked if it is compressed and that can be done.
+    pub fn readable_body(&self) -> Cow<'_, [u8]> {
+        self.encoding().unpack(&self.body).unwrap_or(Cow::Borrowed(&self.body))
+    }
+
+    /// Puts plain text in place of the body.
+    pub fn replace_body(&mut self, text: String) {
+        self.body = text.into_bytes();
+        if self.encoding() != Encoding::Plain {
+            // lapin can set a property but not clear one.
+            self.properties =
+                std::mem::take(&mut self.properties).with_content_encoding("utf-8".into());
+        }
+    }
+
+    /// The `x-flowgate-answer` header, which a client may have written as a number.
+    pub fn answer_to(&self) -> Option<String> {
+        match value_json(self.properties.headers().as_ref()?.inner().get("x-flowgate-answer")?) {
+            Value::String(token) => Some(token),
+            Value::Number(token) => Some(token.to_string()),
+            _ => None,
+        }
     }
 
     pub(super) fn headers(&self) -> impl Iterator<Item = (&ShortString, &AMQPValue)> {

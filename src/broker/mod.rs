@@ -112,6 +112,11 @@ impl SharedLink {
         Ok(current.insert(link).clone())
     }
 
+    /// Whether an alarm holds up its present link.
+    pub async fn is_blocked(&self) -> bool {
+        self.current.lock().await.as_ref().is_some_and(|link| link.is_open() && link.is_blocked())
+    }
+
     /// Gives up on a link that has stopped answering.
     pub async fn discard(&self, link: &Arc<Link>) {
         self.current.lock().await.take_if(|current| Arc::ptr_eq(current, link));

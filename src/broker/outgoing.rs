@@ -17,7 +17,7 @@ const PERSISTENT: u8 = 2;
 /// A message to publish.
 #[derive(Debug)]
 pub struct Outgoing<'a> {
-    pub routing_key: &'a str,
+    pub routing_key: Cow<'a, str>,
     pub body: Cow<'a, [u8]>,
     /// All but the headers, which are still open to additions.
     properties: BasicProperties,
@@ -78,7 +78,7 @@ impl Envelope {
             }
         }
         Outgoing {
-            routing_key: &self.routing_key,
+            routing_key: Cow::Borrowed(&self.routing_key),
             body: Cow::Borrowed(&self.body),
             properties,
             headers,
@@ -87,11 +87,16 @@ impl Envelope {
 }
 
 impl<'a> Outgoing<'a> {
-    pub fn json(routing_key: &'a str, body: impl Into<Cow<'a, [u8]>>) -> Self {
+    pub fn json(routing_key: impl Into<Cow<'a, str>>, body: impl Into<Cow<'a, [u8]>>) -> Self {
         let properties = BasicProperties::default()
             .with_delivery_mode(PERSISTENT)
             .with_content_type("application/json".into());
-        Self { routing_key, body: body.into(), properties, headers: BTreeMap::new() }
+        Self {
+            routing_key: routing_key.into(),
+            body: body.into(),
+            properties,
+            headers: BTreeMap::new(),
+        }
     }
 
     pub fn event(event: &Event) -> Self {
@@ -107,7 +112,7 @@ impl<'a> Outgoing<'a> {
         let (_, properties) = parse_properties(properties).ok()?;
         let headers = properties.headers().as_ref().map(|table| table.inner().clone());
         Some(Self {
-            routing_key,
+            routing_key: routing_key.into(),
             body: body.into(),
             properties,
             headers: headers.unwrap_or_default(),
@@ -128,6 +133,14 @@ impl<'a> Outgoing<'a> {
             self.set("x-flowgate-message-id", former.as_str());
         }
         self.properties = self.properties.with_message_id(short(id));
+        self
+    }
+
+    #[must_use]
+    pub fn with_correlation_id(mut self, id: Option<&str>) -> Self {
+        if let Some(id) = id {
+            self.properties = self.properties.with_correlation_id(short(id));
+        }
         self
     }
 
@@ -153,8 +166,7 @@ impl<'a> Outgoing<'a> {
     }
 
     pub fn expiration(&self) -> Option<Duration> {
-        let millis = self.properties.expiration().as_ref()?.as_str().parse().ok()?;
-        Some(Duration::from_millis(millis))
+        expiration(&self.properties)
     }
 
     pub fn set_expiration(&mut self, left: Duration) {
@@ -165,7 +177,7 @@ impl<'a> Outgoing<'a> {
     pub fn into_envelope(mut self) -> Envelope {
         Envelope {
             properties: self.take_properties(),
-            routing_key: self.routing_key.to_owned(),
+            routing_key: self.routing_key.into_owned(),
             body: self.body.into_owned(),
         }
     }

@@ -82,7 +82,7 @@ impl Link {
         mut message: Outgoing<'_>,
     ) -> Result<Confirm> {
         let options = BasicPublishOptions { mandatory: true, immediate: false };
-        let (key, properties) = (short(message.routing_key), message.take_properties());
+        let (key, properties) = (short(&message.routing_key), message.take_properties());
         let written =
             self.channel.basic_publish(exchange.into(), key, options, &message.body, properties);
         match written.await?.await? {

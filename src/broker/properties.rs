@@ -1,5 +1,7 @@
 //! Our headers, and AMQP properties as bytes and as JSON.
 
+use std::time::Duration;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use lapin::BasicProperties;
 use lapin::protocol::basic::{gen_properties, parse_properties};
@@ -41,6 +43,10 @@ pub fn is_death_note(name: &str) -> bool {
     ["x-death", "x-first-death-", "x-last-death-"].iter().any(|note| name.starts_with(note))
 }
 
+pub fn expiration(properties: &BasicProperties) -> Option<Duration> {
+    properties.expiration().as_ref()?.as_str().parse().ok().map(Duration::from_millis)
+}
+
 pub fn short(text: &str) -> ShortString {
     ShortString::truncated(text)
 }
@@ -57,7 +63,7 @@ pub fn table_json(table: &FieldTable) -> Value {
     table.into_iter().map(|(name, value)| (name.to_string(), value_json(value))).collect()
 }
 
-fn value_json(value: &AMQPValue) -> Value {
+pub fn value_json(value: &AMQPValue) -> Value {
     let binary = |bytes| json!({ "base64": BASE64_STANDARD.encode(bytes) });
     match value {
         AMQPValue::LongString(bytes) => {

@@ -24,7 +24,6 @@ pub struct Names(String);
 impl Names {
     pub const INPUT: &str = "in";
     pub const OUTPUT: &str = "out";
-    pub const TICK: &str = "tick";
     pub const RETURN: &str = "return";
     /// Lies between the lanes' exchanges and `NS.out`. If `NS.out` is deleted, its alternate
     /// exchange keeps messages from ending in a receipt queue alone.
@@ -55,6 +54,16 @@ impl Names {
         format!("return.{lane}")
     }
 
+    /// The exchange that leads a tick to a lane's first input queue.
+    pub fn tick(lane: &LaneName) -> String {
+        format!("tick.{lane}")
+    }
+
+    /// Whether only ticks are published to this exchange.
+    pub fn carries_ticks(exchange: &str) -> bool {
+        exchange.split('.').next() == Some("tick")
+    }
+
     /// Whether what is published to this exchange is on its way to `NS.out`.
     pub fn leads_out(exchange: &str) -> bool {
         exchange == Self::OUTPUT || exchange.starts_with("send.")
@@ -66,9 +75,9 @@ impl Names {
     }
 
     fn lane_exchanges() -> impl Iterator<Item = String> {
-        Lane::all()
-            .into_iter()
-            .flat_map(|lane| [Self::send(&lane.name), Self::send_back(&lane.name)])
+        Lane::all().into_iter().flat_map(|lane| {
+            [Self::send(&lane.name), Self::send_back(&lane.name), Self::tick(&lane.name)]
+        })
     }
 }
 
@@ -95,13 +104,13 @@ impl Link {
     /// Declares the whole topology. Any number of workers may do so at once.
     pub async fn declare(&self) -> Result<()> {
         self.declare_inputs().await?;
-        self.exchange(Names::TICK, Fanout, None).await?;
-        self.bind(&self.names.of(Queue::Flows.as_str()), Names::TICK, "", FieldTable::default())
-            .await?;
         self.exchange(Names::NOTES, Direct, None).await?;
         self.exchange(Names::RETURN, Headers, Some(Queue::Dead.as_str())).await?;
         self.lead_to(Names::ONWARD, Names::OUTPUT, Some(Queue::Dead.as_str())).await?;
-        for Lane { name, .. } in Lane::all() {
+        for Lane { name, inputs } in Lane::all() {
+            let (tick, queue) = (Names::tick(&name), self.names.of(inputs[0].as_str()));
+            self.exchange(&tick, Fanout, None).await?;
+            self.bind(&queue, &tick, "", FieldTable::default()).await?;
             self.lead_to(&Names::send(&name), Names::ONWARD, None).await?;
             self.lead_to(&Names::send_back(&name), Names::RETURN, None).await?;
         }
@@ -156,15 +165,8 @@ impl Link {
         }
         self.delete_lane_exchanges().await?;
         let dead = Queue::Dead.as_str();
-        for name in [
-            Names::INPUT,
-            Names::OUTPUT,
-            Names::TICK,
-            Names::RETURN,
-            Names::ONWARD,
-            Names::NOTES,
-            dead,
-        ] {
+        for name in [Names::INPUT, Names::OUTPUT, Names::RETURN, Names::ONWARD, Names::NOTES, dead]
+        {
             self.channel.exchange_delete(self.names.of(name).into(), Default::default()).await?;
         }
         Ok(())

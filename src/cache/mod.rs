@@ -1,11 +1,11 @@
 //! Redis: the `SET NX` filter, and sweeps of an application's own keys. All of redis-rs.
 //!
-//! Redis only saves PostgreSQL work. A key is *pending* while some worker may be admitting its
-//! message, and *settled* once that has committed. A settled key holds the token of its run's
-//! row, so it means nothing to a database that lacks that row.
+//! Redis only saves PostgreSQL work. Each slot has a key. It holds `?` while a worker may be admitting
+//! the slot's first message, and a [`Mark`] once that has committed.
 
 mod connection;
 mod glob;
+mod mark;
 mod sweep;
 
 use std::sync::Arc;
@@ -15,12 +15,13 @@ use redis::{Pipeline, Value};
 use tokio::sync::Mutex;
 use uuid::Uuid;
 
+pub use mark::Mark;
 pub use sweep::{Swept, Target, sweep};
 
 use self::connection::Connection;
 use crate::config::Config;
 use crate::fault::{Fault, Result, Server};
-use crate::message::{ItemKey, RunToken};
+use crate::message::SlotKey;
 use crate::telemetry;
 
 /// A batch waits no longer than this for an answer that it can do without.
@@ -54,41 +55,40 @@ impl Cache {
         Self { prefix: format!("{}:seen:", config.namespace), config, state: Mutex::default() }
     }
 
-    fn key(&self, item: ItemKey) -> String {
-        [&self.prefix, &*item.0.simple().encode_lower(&mut [0; 32])].concat()
+    fn key(&self, slot: SlotKey) -> String {
+        [&self.prefix, &*slot.0.simple().encode_lower(&mut [0; 32])].concat()
     }
 
-    /// Passes items through `SET NX GET`, and returns the run token of each that is settled.
-    pub async fn screen(&self, items: &[ItemKey]) -> Vec<Option<RunToken>> {
-        let replies = self.filter(items.iter().map(|&item| (item, None))).await;
-        let token = |reply| match reply {
-            Value::BulkString(bytes) => Uuid::from_slice(&bytes).ok().map(RunToken),
+    /// Passes slots through `SET NX GET`, and returns the mark of each that has one.
+    pub async fn screen(&self, slots: &[SlotKey]) -> Vec<Option<Mark>> {
+        let replies = self.filter(slots.iter().map(|&slot| (slot, None))).await;
+        let mark = |reply| match reply {
+            Value::BulkString(bytes) => Mark::decode(&bytes),
             _ => None,
         };
-        replies.into_iter().map(token).collect()
+        replies.into_iter().map(mark).collect()
     }
 
-    /// Marks items as settled in the runs with these tokens.
-    pub async fn settle(&self, items: &[(ItemKey, RunToken)]) {
-        self.filter(items.iter().map(|&(item, token)| (item, Some(token)))).await;
+    pub async fn mark(&self, marks: &[(SlotKey, Mark)]) {
+        self.filter(marks.iter().map(|&(slot, mark)| (slot, Some(mark)))).await;
     }
 
     /// No replies if Redis is away.
     async fn filter(
         &self,
-        items: impl ExactSizeIterator<Item = (ItemKey, Option<RunToken>)>,
+        slots: impl ExactSizeIterator<Item = (SlotKey, Option<Mark>)>,
     ) -> Vec<Value> {
-        if items.len() == 0 || self.is_resting().await {
+        if slots.len() == 0 || self.is_resting().await {
             return Vec::new();
         }
         let ttl = self.config.redis_ttl.0.as_millis().to_string();
-        let mut pipeline = Pipeline::with_capacity(items.len());
-        for (item, token) in items {
-            pipeline.cmd("SET").arg(self.key(item));
-            match token {
+        let mut pipeline = Pipeline::with_capacity(slots.len());
+        for (slot, mark) in slots {
+            pipeline.cmd("SET").arg(self.key(slot));
+            match mark {
                 None => pipeline.arg(&["?", "NX", "GET", "PX", &ttl]),
                 // `XX`, so that a key which a cleanup has just deleted stays deleted.
-                Some(token) => pipeline.arg(token.as_bytes()).arg(&["XX", "KEEPTTL"]),
+                Some(mark) => pipeline.arg(mark.encode()).arg(&["XX", "KEEPTTL"]),
             };
         }
         self.call(FILTER_TIMEOUT, pipeline).await.unwrap_or_default()
@@ -98,15 +98,15 @@ impl Cache {
         self.state.lock().await.failed_at.is_some_and(|at| at.elapsed() < REST)
     }
 
-    /// Deletes the items' keys, or on a dry run counts them. Returns a count for each group.
-    pub async fn forget(&self, groups: &[Vec<ItemKey>], dry_run: bool) -> Result<Vec<i64>> {
+    /// Deletes the slots' keys, or on a dry run counts them. Returns a count for each group.
+    pub async fn forget(&self, groups: &[Vec<SlotKey>], dry_run: bool) -> Result<Vec<i64>> {
         if groups.is_empty() {
             return Ok(Vec::new());
         } else if self.is_resting().await {
             return Err(Server::Redis.away("it is not answering"));
         }
         let keys: Vec<Vec<_>> =
-            groups.iter().map(|items| items.iter().map(|&item| self.key(item)).collect()).collect();
+            groups.iter().map(|slots| slots.iter().map(|&slot| self.key(slot)).collect()).collect();
         Ok(totals(&keys, self.call(PATIENT_TIMEOUT, unlink(&keys, dry_run)).await?))
     }
 
@@ -115,7 +115,7 @@ impl Cache {
         let mut pipeline = Pipeline::new();
         pipeline
             .cmd("SET")
-            .arg(self.key(ItemKey(Uuid::nil())))
+            .arg(self.key(SlotKey(Uuid::nil())))
             .arg(&["?", "NX", "GET", "PXAT", "1"]);
         self.call(PATIENT_TIMEOUT, pipeline).await.map(drop)
     }

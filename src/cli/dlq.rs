@@ -140,7 +140,7 @@ fn show(out: Output, letter: &Letter) -> Result<()> {
     out.fields(columns.chain(properties).chain(more))?;
     out.line("")?;
     letter
-        .body
+        .text()
         .iter()
         .flat_map(|body| body.lines())
         .try_for_each(|line| out.line(printable(line)))?;

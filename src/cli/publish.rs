@@ -67,7 +67,7 @@ impl Publish {
             )));
         }
         let run = self.run_name()?;
-        let numbering = Numbering::new(kind, run.clone());
+        let numbering = Numbering::new(kind, run.clone(), config.clone().into());
         let (input, total) = self.open(&numbering)?;
         let (verb, count) = match total {
             Some(total) if self.dry_run => ("Would publish", total),

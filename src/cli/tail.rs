@@ -114,7 +114,8 @@ async fn is_consumer_missing(config: &Config) -> Result<bool> {
 
 /// The body is printed as it is, since parsing it would round its numbers.
 fn line(message: &Envelope, as_json: bool) -> String {
-    let text = String::from_utf8_lossy(&message.body);
+    let body = message.readable_body();
+    let text = String::from_utf8_lossy(&body);
     let text = text.trim_start_matches('\u{feff}');
     let is_json = serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
     let body = if is_json { text.to_owned() } else { json!(text).to_string() };

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use figment::Figment;
 use figment::providers::{Format, Serialized, Toml};
 use figment::value::Value;
@@ -10,6 +10,7 @@ use tracing_subscriber::filter::{EnvFilter, LevelFilter};
 
 use super::Config;
 use super::urls::read_secret;
+use crate::rules::Span;
 
 /// Where settings come from, weakest first.
 #[derive(Clone, Default)]
@@ -144,6 +145,16 @@ impl Config {
             ("cleanup.max_time", self.cleanup.max_time),
         ] {
             ensure!(span.0.as_millis() > 0, "bad setting {key}: it must be above zero");
+        }
+        let commands = &self.commands;
+        ensure!(
+            commands.timeout != Some(Span::seconds(0)),
+            "bad setting commands.timeout: leave it out to turn it off"
+        );
+        let mut types =
+            commands.windows.keys().chain(&commands.checked_types).chain(&commands.critical_types);
+        if let Some(name) = types.find(|name| name.contains('*')) {
+            bail!("bad setting commands: the type {name:?} has a *, but types are matched exactly");
         }
         Ok(())
     }

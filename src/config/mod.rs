@@ -14,6 +14,7 @@ pub use load::Sources;
 pub use sweep::{KeyPattern, Piece, SweepConnection};
 pub use urls::{Secret, Unset, Urls};
 
+use crate::message::{Ignored, Shape, Shapes};
 use crate::rules::{CommandSettings, FlowSettings, Span};
 
 /// Every setting. docs/configuration.md describes each.
@@ -81,6 +82,16 @@ impl Config {
     pub(crate) fn rules(&self) -> serde_json::Value {
         let cleanup = serde_json::json!({ "patterns": self.cleanup.patterns });
         serde_json::json!({ "flows": self.flows, "commands": self.commands, "audit": self.audit, "cleanup": cleanup })
+    }
+}
+
+impl Shapes for Config {
+    fn flow(&self, flow_id: &str) -> Shape<'_> {
+        self.flows.of(flow_id).shape
+    }
+
+    fn ignored_params(&self) -> &[Ignored] {
+        &self.commands.ignore
     }
 }
 

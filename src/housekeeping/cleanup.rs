@@ -8,7 +8,7 @@ use crate::backend::{Backend, bounded};
 use crate::cache::{self, Swept, Target};
 use crate::fault::Result;
 use crate::ledger::cleanups::{Cleanup, Purged};
-use crate::message::ItemKey;
+use crate::ledger::purge::Chunk;
 use crate::message::event::{Cleaned, Event};
 use crate::outbox::Draft;
 use crate::telemetry;
@@ -79,9 +79,8 @@ impl<'a> Cleaner<'a> {
             return Ok(false);
         }
         let chunks = tx.delete_slots(&runs, self.chunk_size()).await?;
-        let items: Vec<_> =
-            chunks.iter().map(|chunk| chunk.items.iter().copied().map(ItemKey).collect()).collect();
-        let (keys, error) = match self.backend.cache.forget(&items, false).await {
+        let slots: Vec<_> = chunks.iter().map(Chunk::keys).collect();
+        let (keys, error) = match self.backend.cache.forget(&slots, false).await {
             Ok(keys) => (keys, None),
             Err(fault) => {
                 (Vec::new(), Some(format!("{fault}; the keys will expire by themselves")))

@@ -22,7 +22,7 @@ pub struct Expired {
     /// Idle runs cleaned, subflows included.
     pub runs: i64,
     pub redis_keys_deleted: i64,
-    /// By table. `slots` are those of the idle runs.
+    /// By table. `slots` are those of the idle runs, and `expired_slots` those of endless ones.
     pub rows_deleted: BTreeMap<&'static str, i64>,
     /// False if `cleanup.max_time` ran out first. The next expiry goes on from there.
     pub complete: bool,
@@ -59,7 +59,8 @@ impl Pass<'_> {
         let chunk_size = i64::from(backend.config.cleanup.batch_size.get());
         let (mut tables, mut has_runs) = (Vec::from(Expiring::all(&backend.config)), true);
         let (mut expired, mut requests) = (Expired::default(), Vec::new());
-        while has_runs || !tables.is_empty() {
+        let mut has_slots = true;
+        while has_runs || has_slots || !tables.is_empty() {
             if self.started.elapsed() >= backend.config.cleanup.max_time.0 || !self.renew().await? {
                 return Ok(expired);
             }
@@ -67,6 +68,11 @@ impl Pass<'_> {
                 let rows = backend.giving_way(self.delete(&table, chunk_size)).await?;
                 *expired.rows_deleted.entry(table.table).or_default() += rows;
                 tables.extend((rows == chunk_size).then_some(table));
+            }
+            if has_slots {
+                let rows;
+                (rows, has_slots) = backend.giving_way(self.delete_slots(chunk_size)).await?;
+                *expired.rows_deleted.entry("expired_slots").or_default() += rows;
             }
             if has_runs && requests.is_empty() {
                 requests =
@@ -94,6 +100,12 @@ impl Pass<'_> {
         let mut tx = self.backend.ledger.write().await?;
         let rows = tx.expire(table, limit).await?;
         tx.commit().await.map(|()| rows)
+    }
+
+    async fn delete_slots(&self, limit: i64) -> Result<(i64, bool)> {
+        let mut tx = self.backend.ledger.write().await?;
+        let done = tx.expire_slots(limit).await?;
+        tx.commit().await.map(|()| done)
     }
 
     async fn close_idle(&self, limit: i64) -> Result<Vec<i64>> {

@@ -1,4 +1,5 @@
-//! Cleanups and expiry, which workers do on their own and operators on demand.
+//! What is done in time and not for a message: cleanups, expiry and timeouts.
 
 pub mod cleanup;
 pub mod expiry;
+pub mod timeouts;

@@ -12,6 +12,7 @@ use super::{Tx, column, storable};
 use crate::fault::Result;
 use crate::message::{Kind, MessageId, Origin, RunKey, RunName};
 use crate::rules::Decision;
+use crate::rules::commands::Command;
 
 /// A row to write.
 #[derive(Debug)]
@@ -27,6 +28,7 @@ pub enum Happening<'a> {
     Judged(Option<Kind>, &'a Decision),
     Discarded(Option<Kind>),
     ForcedCompletion,
+    TimedOut,
     QueueLost,
 }
 
@@ -39,6 +41,7 @@ impl Happening<'_> {
             }
             Self::Discarded(kind) => [Kind::word(kind), "discarded", "operator"],
             Self::ForcedCompletion => ["run", "completed", "operator"],
+            Self::TimedOut => ["command", "timed_out", "timeout"],
             Self::QueueLost => ["queue", "lost", "deleted"],
         }
     }
@@ -50,6 +53,8 @@ pub struct About<'a> {
     /// A record, page, job or command id.
     pub subject: Option<Cow<'a, str>>,
     pub item: Option<MessageId>,
+    /// The forwarded message that it was compared with.
+    pub against: Option<MessageId>,
     pub run: Option<RunKey>,
     pub flow_id: Option<Cow<'a, str>>,
     pub run_id: Option<Cow<'a, str>>,
@@ -63,6 +68,17 @@ impl From<RunName> for About<'_> {
             run: Some(name.key()),
             flow_id: Some(name.flow_id.into()),
             run_id: Some(name.run_id.into()),
+            ..Self::default()
+        }
+    }
+}
+
+impl From<&Command> for About<'_> {
+    fn from(command: &Command) -> Self {
+        Self {
+            subject: Some(command.id.clone().into()),
+            agent_id: Some(command.agent_id.clone().into()),
+            command_type: Some(command.command_type.clone().into()),
             ..Self::default()
         }
     }
@@ -89,6 +105,8 @@ pub struct AuditRow {
     pub subject: Option<String>,
     #[serde(rename = "flowgate_id")]
     pub item: Option<Uuid>,
+    /// The `x-flowgate-id` of the forwarded message that rule 2, or its version, compared it with.
+    pub against: Option<Uuid>,
     pub flow_id: Option<String>,
     pub run_id: Option<String>,
     pub agent_id: Option<String>,
@@ -130,7 +148,7 @@ pub struct AuditFilter {
 
 macro_rules! audit_columns {
     () => {
-        " id, at, kind, outcome, reason, subject, item, flow_id, run_id, agent_id, command_type, detail "
+        " id, at, kind, outcome, reason, subject, item, against, flow_id, run_id, agent_id, command_type, detail "
     };
 }
 
@@ -152,6 +170,7 @@ impl Tx {
             column(entries, |entry| entry.about.agent_id.as_deref()) as Vec<Option<&str>>,
             column(entries, |entry| entry.about.command_type.as_deref()) as Vec<Option<&str>>,
             column(entries, |entry| entry.detail.as_deref().map(storable)) as Vec<Option<String>>,
+            column(entries, |entry| entry.about.against.map(|id| id.0)) as Vec<Option<Uuid>>,
         )
         .execute(self.sql())
         .await?;
@@ -195,7 +214,7 @@ impl Tx {
             .await?;
         let mut originals = HashMap::new();
         for row in rows.iter_mut().filter(|row| row.outcome == "duplicate") {
-            let question = (row.reason.clone(), row.item, row.detail.clone());
+            let question = (row.reason.clone(), row.item, row.against, row.detail.clone());
             if !originals.contains_key(&question) {
                 originals.insert(question.clone(), self.original(row).await?);
             }
@@ -210,10 +229,15 @@ impl Tx {
                 SELECT * FROM audit WHERE subject = $1 AND id < $2 ORDER BY id DESC OFFSET 0
             ) AS earlier WHERE kind = $3 AND CASE $4
                 WHEN 'same_slot' THEN item = $5 AND reason <> 'same_slot' AND outcome <> 'dead_letter'
-                ELSE outcome = 'forwarded' AND flow_id IS NOT DISTINCT FROM $6 END LIMIT 1";
+                ELSE outcome = 'forwarded' AND flow_id IS NOT DISTINCT FROM $6 AND (item = $7) IS NOT FALSE END LIMIT 1";
         let subject = if row.agent_id.is_some() { &row.detail } else { &row.subject };
         let select = query_as(select).bind(subject).bind(row.id).bind(&row.kind).bind(&row.reason);
-        Ok(select.bind(row.item).bind(&row.flow_id).fetch_optional(self.sql()).await?)
+        Ok(select
+            .bind(row.item)
+            .bind(&row.flow_id)
+            .bind(row.against)
+            .fetch_optional(self.sql())
+            .await?)
     }
 
     /// The times that a worker found one of its queues deleted, newest first.

@@ -195,6 +195,9 @@ impl Tx {
                 database_entries_deleted bigint, patterns_scanned bigint, patterns_empty bigint, duration_ms bigint, errors text[])
             WHERE cleanups.id = done.id";
         query(finish).bind(sqlx::types::Json(done)).execute(self.sql()).await?;
+        query_file!("src/ledger/sql/runs/free_names.sql", &column(done, |cleanup| cleanup.id))
+            .execute(self.sql())
+            .await?;
         Ok(())
     }
 

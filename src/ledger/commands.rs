@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::{Tx, column};
 use crate::fault::Result;
 use crate::message::{CommandState, Fingerprint, Signature};
-use crate::rules::commands::Command;
+use crate::rules::commands::{Command, Delivered};
 
 /// A command as an operator sees it.
 #[derive(Debug, Serialize, FromRow)]
@@ -46,8 +46,16 @@ pub struct Relatives<'a> {
     /// Signatures, each with its window in seconds.
     pub windows: Vec<(Signature, f64)>,
     pub fingerprints: Vec<Fingerprint>,
-    /// Each status in the batch may close one open command, uncovering the one before it.
-    pub statuses: i64,
+    /// Each status or dead letter in the batch may end one open command, uncovering the one before it.
+    pub endings: i64,
+}
+
+fn delivery_word(delivered: Delivered) -> Option<&'static str> {
+    match delivered {
+        Delivered::Presumably => None,
+        Delivered::No => Some("failed"),
+        Delivered::Again => Some("repeated"),
+    }
 }
 
 impl Tx {
@@ -63,7 +71,7 @@ impl Tx {
             &relatives.ids as &[&str],
             &column(&relatives.windows, |window| window.0.0),
             &column(&relatives.windows, |window| window.1),
-            relatives.statuses,
+            relatives.endings,
             &column(&relatives.fingerprints, |fingerprint| fingerprint.0),
         );
         let mut commands = Vec::new();
@@ -78,6 +86,13 @@ impl Tx {
                 status: status
                     .map_err(|error: serde::de::value::Error| sqlx::Error::decode(error))?,
                 admitted_at: row.admitted_at,
+                delivery: match row.delivery.as_deref() {
+                    Some("failed") => Delivered::No,
+                    Some(_) => Delivered::Again,
+                    None => Delivered::Presumably,
+                },
+                expires_at: row.expires_at,
+                deadline: row.deadline,
             });
         }
         Ok(commands)
@@ -96,10 +111,20 @@ impl Tx {
             column(commands, |command| command.fingerprint.map(|hash| hash.0)) as Vec<Option<Uuid>>,
             column(commands, |command| command.status.as_str()) as Vec<&str>,
             &column(commands, |command| command.admitted_at),
+            column(commands, |command| delivery_word(command.delivery)) as Vec<Option<&str>>,
+            column(commands, |command| command.expires_at) as Vec<Option<DateTime<Utc>>>,
+            column(commands, |command| command.deadline) as Vec<Option<DateTime<Utc>>>,
         )
         .execute(self.sql())
         .await?;
         Ok(())
+    }
+
+    /// The ids of commands whose deadline has passed by the ticks, the oldest first.
+    pub async fn overdue_commands(&mut self, limit: i64) -> Result<Vec<String>> {
+        Ok(query_file_scalar!("src/ledger/sql/commands/overdue.sql", limit)
+            .fetch_all(self.sql())
+            .await?)
     }
 
     /// Newest first.

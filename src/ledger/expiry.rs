@@ -1,6 +1,6 @@
 //! What has outlived its retention.
 
-use sqlx::{AssertSqlSafe, query, query_scalar};
+use sqlx::{AssertSqlSafe, query, query_file, query_file_scalar, query_scalar};
 use uuid::Uuid;
 
 use super::Tx;
@@ -43,14 +43,6 @@ impl Expiring {
     }
 }
 
-/// Top-level runs that have been idle for `$1` seconds by the ticks. A subflow goes with its parent.
-macro_rules! idle_runs {
-    () => {
-        " FROM runs WHERE closed_at IS NULL AND parent IS NULL
-            AND active_at <= (SELECT passed FROM clock) - make_interval(secs => $1) "
-    };
-}
-
 impl Tx {
     /// Takes or renews the right to expire, for 15 s. With `due_after`, only if the last expiry
     /// ended that long ago, so one that a crash cut short is taken up when its lease runs out.
@@ -90,24 +82,29 @@ impl Tx {
         Ok(count.fetch_one(self.sql()).await?)
     }
 
-    /// Closes the longest-idle runs, each under a cleanup request. Returns the requests.
-    pub async fn close_idle_runs(&mut self, idle: Span, limit: i64) -> Result<Vec<i64>> {
-        let close = concat!(
-            "WITH idle AS (SELECT key, flow_id, run_id", idle_runs!(), "ORDER BY active_at LIMIT $2 FOR UPDATE SKIP LOCKED),
-            requests AS (
-                INSERT INTO cleanups (trigger, flow_id, run_id, run, abort, started_at)
-                SELECT 'expired', flow_id, run_id, key, true, now() FROM idle
-                ON CONFLICT (run) WHERE finished_at IS NULL
-                DO UPDATE SET abort = true, started_at = now() RETURNING id, run
-            ) UPDATE runs SET closed_at = now(), cleanup = requests.id FROM requests WHERE key = requests.run RETURNING cleanup"
-        );
-        Ok(query_scalar(close).bind(idle.as_seconds()).bind(limit).fetch_all(self.sql()).await?)
+    /// Deletes a chunk of the expired slots of endless runs. Returns how many, and whether there may be more.
+    pub async fn expire_slots(&mut self, limit: i64) -> Result<(i64, bool)> {
+        let done =
+            query_file!("src/ledger/sql/slots/expire.sql", limit).fetch_one(self.sql()).await?;
+        Ok((done.deleted, done.due == limit))
     }
 
-    pub async fn idle_runs(&mut self, idle: Span) -> Result<Vec<Uuid>> {
-        Ok(query_scalar(concat!("SELECT key", idle_runs!()))
-            .bind(idle.as_seconds())
-            .fetch_all(self.sql())
+    pub async fn count_expired_slots(&mut self) -> Result<i64> {
+        Ok(query_file_scalar!("src/ledger/sql/slots/count_expired.sql")
+            .fetch_one(self.sql())
             .await?)
+    }
+
+    /// Closes the longest-idle runs, each under a cleanup request. Returns the requests.
+    pub async fn close_idle_runs(&mut self, idle: Span, limit: i64) -> Result<Vec<i64>> {
+        let keys = self.idle_runs(idle, limit).await?;
+        let close =
+            query_file_scalar!("src/ledger/sql/runs/close_idle.sql", &keys, idle.as_seconds());
+        Ok(close.fetch_all(self.sql()).await?)
+    }
+
+    pub async fn idle_runs(&mut self, idle: Span, limit: i64) -> Result<Vec<Uuid>> {
+        let select = query_file_scalar!("src/ledger/sql/runs/idle.sql", idle.as_seconds(), limit);
+        Ok(select.fetch_all(self.sql()).await?)
     }
 }

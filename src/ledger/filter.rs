@@ -1,95 +1,160 @@
-//! Claims under the two rules. A twin in another transaction waits on the row until this one ends.
+//! The rows that the two rules read and change.
+//!
+//! They are read without locks. A write fails with [`Fault::Raced`] if another transaction has
+//! added or changed one of its rows meanwhile.
 
-use std::collections::HashSet;
-
-use sqlx::{query_file, query_file_scalar};
+use chrono::{DateTime, Utc};
+use sqlx::postgres::PgQueryResult;
+use sqlx::query_file;
 use uuid::Uuid;
 
 use super::{Tx, column};
-use crate::fault::Result;
-use crate::message::{FlowMessage, ItemKey, Key, MessageId};
-use crate::rules::FlowSettings;
-use crate::rules::claims::Recall;
+use crate::fault::{Fault, Result};
+use crate::message::{ContentHash, FlowKey, ItemKey, Key, MessageId, RouteHash, RunKey, Version};
+use crate::rules::Stamp;
+use crate::rules::filter::{Filter, Memory, MemoryName, Slot, SlotName};
 
 impl Tx {
-    /// Claims each slot for the first message that names it. Returns the winners' digests.
-    pub async fn claim_slots(
+    pub async fn load_slots(
         &mut self,
-        mut messages: Vec<&FlowMessage>,
-    ) -> Result<HashSet<ItemKey>> {
-        if messages.is_empty() {
-            return Ok(HashSet::new());
-        }
-        messages.sort_by_key(|message| (message.run, &message.item.slot));
-        let claim = query_file_scalar!(
-            "src/ledger/sql/slots/claim.sql",
-            &column(&messages, |message| message.run.0),
-            &column(&messages, |message| message.item.digest.0),
-            column(&messages, |message| message.item.slot.as_bytes()) as Vec<&[u8]>,
-        );
-        Ok(claim.fetch_one(self.sql()).await?.into_iter().map(ItemKey).collect())
-    }
-
-    /// For messages whose slot was taken: returns the digests of those that it has not had.
-    pub async fn claim_revisions(
-        &mut self,
-        mut messages: Vec<&FlowMessage>,
-    ) -> Result<HashSet<ItemKey>> {
-        if messages.is_empty() {
-            return Ok(HashSet::new());
-        }
-        messages.sort_unstable_by_key(|message| (message.run, message.item.digest));
-        let revisions = column(&messages, |message| Key::revision(message.item.digest));
-        let claim = query_file_scalar!(
-            "src/ledger/sql/slots/claim_revisions.sql",
-            &column(&messages, |message| message.run.0),
-            &column(&messages, |message| message.item.digest.0),
-            column(&messages, |message| message.item.slot.as_bytes()) as Vec<&[u8]>,
-            column(&revisions, Key::as_bytes) as Vec<&[u8]>,
-        );
-        Ok(claim.fetch_one(self.sql()).await?.into_iter().map(ItemKey).collect())
-    }
-
-    /// Has rule 2 forget the records that these reports say have failed, until one says `ok`.
-    pub async fn note_reports(
-        &mut self,
-        reports: &[&FlowMessage],
-        settings: &FlowSettings,
+        filter: &mut Filter,
+        mut names: Vec<SlotName>,
     ) -> Result<()> {
-        if reports.is_empty() {
+        if names.is_empty() {
             return Ok(());
         }
-        query_file!(
-            "src/ledger/sql/memory/note_reports.sql",
-            column(reports, |report| report.item.reports_on.map(|id| id.0)) as Vec<Option<Uuid>>,
-            &column(reports, |report| settings.memory(&report.name.flow_id).as_seconds()),
-            &column(reports, |report| report.item.failed),
-        )
-        .execute(self.sql())
-        .await?;
+        names.sort_unstable();
+        names.dedup();
+        let select = query_file!(
+            "src/ledger/sql/slots/read.sql",
+            &column(&names, |(run, _)| run.0),
+            column(&names, |(_, slot)| slot.as_bytes()) as Vec<&[u8]>,
+        );
+        for row in select.fetch_all(self.sql()).await? {
+            let slot = Slot {
+                item: ItemKey(row.item),
+                route: row.route.map(RouteHash),
+                revision: row.revision,
+                expires_at: row.expires_at,
+                version: row.version.and_then(Version::parse),
+            };
+            filter.slots.load(
+                (RunKey(row.run), Key::stored(row.slot)),
+                slot,
+                Some(Stamp(row.stamp)),
+            );
+        }
         Ok(())
     }
 
-    /// Remembers each message that differs from the memory of its id, or every one if `regardless`.
-    /// Returns the public ids of those remembered. The ids must be distinct and sorted.
-    pub async fn remember(
+    pub async fn load_memory(
         &mut self,
-        recalls: &[Recall<'_>],
-        settings: &FlowSettings,
-        regardless: bool,
-    ) -> Result<HashSet<MessageId>> {
-        if recalls.is_empty() {
-            return Ok(HashSet::new());
+        filter: &mut Filter,
+        mut names: Vec<MemoryName>,
+    ) -> Result<()> {
+        if names.is_empty() {
+            return Ok(());
         }
-        let remember = query_file_scalar!(
-            "src/ledger/sql/memory/remember.sql",
-            &column(recalls, |recall| recall.flow.0),
-            column(recalls, |recall| recall.id.as_bytes()) as Vec<&[u8]>,
-            &column(recalls, |recall| recall.message.item.content.0),
-            &column(recalls, |recall| recall.message.public_id().0),
-            &column(recalls, |recall| settings.memory(&recall.message.name.flow_id).as_seconds()),
-            regardless,
+        names.sort_unstable();
+        names.dedup();
+        let select = query_file!(
+            "src/ledger/sql/memory/read.sql",
+            &column(&names, |(flow, _)| flow.0),
+            column(&names, |(_, id)| id.as_bytes()) as Vec<&[u8]>,
         );
-        Ok(remember.fetch_one(self.sql()).await?.into_iter().map(MessageId).collect())
+        for row in select.fetch_all(self.sql()).await? {
+            let memory = Memory {
+                content: ContentHash(row.content),
+                route: row.route.map(RouteHash),
+                forwarded_as: MessageId(row.item),
+                at: row.at,
+                expires_at: row.expires_at,
+                version: row.version.and_then(Version::parse),
+            };
+            if row.has_failed {
+                filter.failed.insert(memory.forwarded_as);
+            }
+            filter.memory.load(
+                (FlowKey(row.flow), Key::stored(row.id)),
+                memory,
+                Some(Stamp(row.stamp)),
+            );
+        }
+        Ok(())
+    }
+
+    /// Stores what the batch has changed.
+    pub async fn save_filter(&mut self, filter: &Filter) -> Result<()> {
+        self.save_slots(&filter.slots.changed()).await?;
+        self.save_memory(&filter.memory.changed()).await?;
+        if !filter.reports.is_empty() {
+            let (records, failed_until): (Vec<_>, Vec<_>) =
+                filter.reports.iter().map(|(record, until)| (record.0, *until)).unzip();
+            query_file!(
+                "src/ledger/sql/memory/note_reports.sql",
+                &records,
+                failed_until as Vec<Option<DateTime<Utc>>>
+            )
+            .execute(self.sql())
+            .await?;
+        }
+        Ok(())
+    }
+
+    async fn save_slots(&mut self, rows: &[(&SlotName, &Slot, Option<Stamp>)]) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let write = query_file!(
+            "src/ledger/sql/slots/write.sql",
+            &column(rows, |((run, _), ..)| run.0),
+            column(rows, |((_, slot), ..)| slot.as_bytes()) as Vec<&[u8]>,
+            &column(rows, |(_, slot, _)| slot.item.0),
+            column(rows, |(_, slot, _)| slot.route.map(|route| route.0)) as Vec<Option<i64>>,
+            &column(rows, |(_, slot, _)| slot.revision),
+            column(rows, |(_, slot, _)| slot.expires_at) as Vec<Option<DateTime<Utc>>>,
+            column(rows, |(_, slot, _)| slot.version.as_ref().map(Version::as_str))
+                as Vec<Option<&str>>,
+            stamps(rows) as Vec<Option<i64>>,
+        );
+        check_unraced(rows, write.execute(self.sql()).await)
+    }
+
+    async fn save_memory(&mut self, rows: &[(&MemoryName, &Memory, Option<Stamp>)]) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let write = query_file!(
+            "src/ledger/sql/memory/write.sql",
+            &column(rows, |((flow, _), ..)| flow.0),
+            column(rows, |((_, id), ..)| id.as_bytes()) as Vec<&[u8]>,
+            &column(rows, |(_, memory, _)| memory.content.0),
+            column(rows, |(_, memory, _)| memory.route.map(|route| route.0)) as Vec<Option<i64>>,
+            column(rows, |(_, memory, _)| memory.forwarded_as.0) as Vec<Uuid>,
+            &column(rows, |(_, memory, _)| memory.at),
+            &column(rows, |(_, memory, _)| memory.expires_at),
+            column(rows, |(_, memory, _)| memory.version.as_ref().map(Version::as_str))
+                as Vec<Option<&str>>,
+            stamps(rows) as Vec<Option<i64>>,
+        );
+        check_unraced(rows, write.execute(self.sql()).await)
+    }
+}
+
+fn stamps<K, V>(rows: &[(K, V, Option<Stamp>)]) -> Vec<Option<i64>> {
+    column(rows, |(.., stamp)| stamp.map(|stamp| stamp.0))
+}
+
+/// `written` counts the rows that were updated.
+fn check_unraced<K, V>(
+    rows: &[(K, V, Option<Stamp>)],
+    written: sqlx::Result<PgQueryResult>,
+) -> Result<()> {
+    let updates = rows.iter().filter(|(.., stamp)| stamp.is_some()).count();
+    match written {
+        Ok(written) if written.rows_affected() == updates as u64 => Ok(()),
+        Ok(_) => Err(Fault::Raced),
+        Err(sqlx::Error::Database(error)) if error.is_unique_violation() => Err(Fault::Raced),
+        Err(error) => Err(error.into()),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use serde_json::Value;
 use sqlx::{query_file, query_file_as, query_file_scalar};
 use uuid::Uuid;
 
@@ -96,6 +97,8 @@ pub struct LiveWorker {
     pub host: String,
     /// What keeps it from being ready.
     pub problems: Vec<String>,
+    /// Its settings that decide outcomes.
+    pub rules: Value,
     pub seconds_up: f64,
 }
 
@@ -178,8 +181,9 @@ impl Tx {
         id: WorkerId,
         host: &str,
         problems: &[String],
+        rules: &Value,
     ) -> Result<()> {
-        query_file!("src/ledger/sql/workers/report.sql", id.0, host, problems)
+        query_file!("src/ledger/sql/workers/report.sql", id.0, host, problems, rules)
             .execute(self.sql())
             .await?;
         Ok(())

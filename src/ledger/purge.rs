@@ -6,14 +6,20 @@ use uuid::Uuid;
 use super::cleanups::purged_requests;
 use super::{Tx, column};
 use crate::fault::Result;
-use crate::message::RunName;
+use crate::message::{RunKey, RunName, SlotKey};
 
 /// Rows that were just deleted from one run.
 #[derive(Debug, FromRow)]
 pub struct Chunk {
     pub run: Uuid,
-    /// Their digests, which name their Redis keys.
-    pub items: Vec<Uuid>,
+    slots: Vec<Vec<u8>>,
+}
+
+impl Chunk {
+    /// The names of their keys in Redis.
+    pub fn keys(&self) -> Vec<SlotKey> {
+        self.slots.iter().map(|slot| SlotKey::of(RunKey(self.run), slot)).collect()
+    }
 }
 
 /// A run that a cleanup would purge.
@@ -54,8 +60,8 @@ impl Tx {
                 DELETE FROM slots WHERE ctid = ANY(ARRAY(
                     SELECT rows.ctid FROM unnest($1::uuid[]) AS key,
                         LATERAL (SELECT ctid FROM slots WHERE run = key ORDER BY slot LIMIT $2) AS rows LIMIT $2
-                )) RETURNING run, item
-            ) SELECT run, array_agg(item) AS items FROM gone GROUP BY run";
+                )) RETURNING run, slot
+            ) SELECT run, array_agg(slot) AS slots FROM gone GROUP BY run";
         Ok(query_as(delete).bind(runs).bind(limit).fetch_all(self.sql()).await?)
     }
 
@@ -78,7 +84,7 @@ impl Tx {
         query(update)
             .bind(runs)
             .bind(column(chunks, |chunk| chunk.run))
-            .bind(column(chunks, |chunk| chunk.items.len() as i64))
+            .bind(column(chunks, |chunk| chunk.slots.len() as i64))
             .bind(keys_deleted)
             .bind(error)
             .execute(self.sql())
@@ -134,16 +140,15 @@ impl Tx {
         Ok(query_as(select).bind(roots).bind(flow_id).fetch_all(self.sql()).await?)
     }
 
-    /// For a dry run: a run's slots and digests after a slot, in order.
+    /// For a dry run: a run's slots after a slot, in order.
     pub async fn peek_slots(
         &mut self,
         run: Uuid,
         after: &[u8],
         limit: i64,
-    ) -> Result<Vec<(Vec<u8>, Uuid)>> {
-        let select =
-            "SELECT slot, item FROM slots WHERE run = $1 AND slot > $2 ORDER BY slot LIMIT $3";
-        Ok(query_as(select).bind(run).bind(after).bind(limit).fetch_all(self.sql()).await?)
+    ) -> Result<Vec<Vec<u8>>> {
+        let select = "SELECT slot FROM slots WHERE run = $1 AND slot > $2 ORDER BY slot LIMIT $3";
+        Ok(query_scalar(select).bind(run).bind(after).bind(limit).fetch_all(self.sql()).await?)
     }
 
     /// Open flows whose id is one of these and then punctuation, as `sync:eu` is to `sync`.

@@ -13,7 +13,7 @@ use super::{Tx, column};
 use crate::fault::Result;
 use crate::message::event::Missing;
 use crate::message::{Expected, Key, Kind, RunKey, RunName, RunToken, Space};
-use crate::rules::{Gaps, Run, Runs, Span, Tally};
+use crate::rules::{FlowSettings, Gaps, Run, Runs, Tally};
 
 /// Slots read at a time when looking for gaps.
 const GAP_PAGE: usize = 100_000;
@@ -75,6 +75,8 @@ struct RunRow {
     forced: bool,
     stalled_at: Option<DateTime<Utc>>,
     closed_at: Option<DateTime<Utc>>,
+    has_keyless_slots: bool,
+    restarts: bool,
 }
 
 impl From<RunRow> for Run {
@@ -93,6 +95,8 @@ impl From<RunRow> for Run {
             forced: row.forced,
             stalled_at: row.stalled_at,
             closed_at: row.closed_at,
+            has_keyless_slots: row.has_keyless_slots,
+            restarts: row.restarts,
         }
     }
 }
@@ -107,7 +111,7 @@ impl FromRow<'_, PgRow> for Run {
 macro_rules! run_columns {
     () => {
         " token, flow_id, run_id, parent_flow_id, parent_run_id, expected, tally, keys,
-          started_at, active_at, completed_at, forced, stalled_at, closed_at "
+          started_at, active_at, completed_at, forced, stalled_at, closed_at, has_keyless_slots, restarts "
     };
 }
 
@@ -175,22 +179,25 @@ impl Tx {
             column(&runs, |run| run.completed_at) as Vec<Option<DateTime<Utc>>>,
             &column(&runs, |run| run.forced),
             column(&runs, |run| run.stalled_at) as Vec<Option<DateTime<Utc>>>,
+            &column(&runs, |run| run.token.0),
         )
         .execute(self.sql())
         .await?;
         Ok(())
     }
 
-    /// Open runs that have been idle this long by the ticks, and have not yet said so.
-    pub async fn stalling_runs(&mut self, idle: Span, limit: i64) -> Result<Vec<Run>> {
-        let select = concat!(
-            "SELECT",
-            run_columns!(),
-            "FROM runs
-             WHERE completed_at IS NULL AND closed_at IS NULL AND stalled_at IS NULL
-                AND active_at <= (SELECT passed FROM clock) - make_interval(secs => $1) LIMIT $2"
+    /// Runs that have come to be stuck, by the ticks, and do not yet read as stalled.
+    pub async fn stalling_runs(&mut self, settings: &FlowSettings, limit: i64) -> Result<Vec<Run>> {
+        let (idle, idle_with_letter) =
+            (settings.stall_after.as_seconds(), settings.finish_grace.as_seconds());
+        let select = query_file_as!(
+            RunRow,
+            "src/ledger/sql/runs/stalling.sql",
+            idle,
+            idle_with_letter,
+            limit
         );
-        Ok(query_as(select).bind(idle.as_seconds()).bind(limit).fetch_all(self.sql()).await?)
+        Ok(select.fetch_all(self.sql()).await?.into_iter().map(Run::from).collect())
     }
 
     pub async fn find_run(&mut self, name: &RunName) -> Result<Option<Run>> {

@@ -1,13 +1,15 @@
 //! The events that flowgate publishes on `NS.out`.
 
+use std::borrow::Cow;
+
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Expected, RunName};
+use super::{CommandState, Expected, RunName};
 
-/// An event's body. Its `event` field repeats the routing key.
+/// An event's body. Its `event` field repeats the routing key, less the token of an answer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event")]
 pub enum Event {
@@ -21,16 +23,30 @@ pub enum Event {
     FlowCleaned(Cleaned),
     #[serde(rename = "command.skipped")]
     CommandSkipped(Skipped),
+    #[serde(rename = "command.timed_out")]
+    CommandTimedOut(TimedOut),
+    #[serde(rename = "answer")]
+    Answer(Answer),
 }
 
 impl Event {
-    pub fn routing_key(&self) -> &'static str {
+    pub fn routing_key(&self) -> Cow<'static, str> {
+        match self {
+            Self::Answer(answer) => format!("answer.{}", answer.token).into(),
+            _ => self.name().into(),
+        }
+    }
+
+    /// Its `event` field.
+    pub fn name(&self) -> &'static str {
         match self {
             Self::FlowCompleted(_) => "flow.completed",
             Self::SubflowCompleted(_) => "subflow.completed",
             Self::FlowStalled(_) => "flow.stalled",
             Self::FlowCleaned(_) => "flow.cleaned",
             Self::CommandSkipped(_) => "command.skipped",
+            Self::CommandTimedOut(_) => "command.timed_out",
+            Self::Answer(_) => "answer",
         }
     }
 
@@ -44,7 +60,7 @@ impl Event {
             Self::FlowCleaned(event) => {
                 Some((RunName::new(&event.flow_id, event.run_id.as_ref()?), None))
             }
-            Self::CommandSkipped(_) => None,
+            Self::CommandSkipped(_) | Self::CommandTimedOut(_) | Self::Answer(_) => None,
         }
     }
 
@@ -54,6 +70,8 @@ impl Event {
             Self::FlowStalled(event) => event.event_id,
             Self::FlowCleaned(event) => event.event_id,
             Self::CommandSkipped(event) => event.event_id,
+            Self::CommandTimedOut(event) => event.event_id,
+            Self::Answer(event) => event.event_id,
         }
     }
 }
@@ -102,7 +120,7 @@ pub struct Completed {
     pub progress: Progress,
 }
 
-/// A run has been idle for `flows.stall_after`. It can still complete.
+/// A run has been idle for `flows.stall_after`, or for `flows.finish_grace` with a dead letter. It can still complete.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Stalled {
     pub event_id: Uuid,
@@ -164,4 +182,38 @@ pub struct Skipped {
     /// `command_id` or `window`.
     pub rule: String,
     pub skipped_at: DateTime<Utc>,
+}
+
+/// A command has had no final status within `commands.timeout`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TimedOut {
+    pub event_id: Uuid,
+    pub command_id: String,
+    pub agent_id: String,
+    pub command_type: String,
+    /// How far it had got.
+    pub last_status: CommandState,
+    pub admitted_at: DateTime<Utc>,
+    pub timed_out_at: DateTime<Utc>,
+}
+
+/// What became of a command request that had the header `x-flowgate-answer`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Answer {
+    pub event_id: Uuid,
+    /// The header's value. The routing key is `answer.` and then this.
+    pub token: String,
+    pub outcome: AnswerOutcome,
+    /// The request's id. An accepted request that had none is given one.
+    pub command_id: Option<String>,
+    /// The id of the forwarded command that a skipped request repeats.
+    pub duplicate_of: Option<String>,
+}
+
+/// Whether a request was forwarded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum AnswerOutcome {
+    Accepted,
+    Skipped,
 }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{FlowKey, ItemKey, Kind, MessageId, RunKey};
+use super::{ContentHash, FlowKey, ItemKey, Kind, MessageId, RouteHash, RunKey};
 
 /// 128 bits of BLAKE3 over length-prefixed parts, so that no two lists of parts run together.
 pub fn digest(parts: &[&[u8]]) -> Uuid {
@@ -37,6 +37,10 @@ impl RunName {
     /// The run of a message that names none.
     pub fn default_run() -> String {
         "default".to_owned()
+    }
+
+    pub fn is_default(&self) -> bool {
+        self.run_id == "default"
     }
 
     pub fn key(&self) -> RunKey {
@@ -91,6 +95,20 @@ impl Key {
 
     pub fn numbered(kind: Kind, space: Space, number: u64) -> Self {
         Self::tagged(kind, space, b'n', &number.to_be_bytes())
+    }
+
+    /// The slot of a message with neither `seq` nor an id.
+    pub fn of_content(kind: Kind, content: ContentHash, route: RouteHash) -> Self {
+        Self::new(kind, Space::Content, route.mix_into(content.0).as_bytes())
+    }
+
+    /// Where a run keeps the newest version of an id.
+    pub fn newest_version(id: &Self) -> Self {
+        Self([b"n", id.as_bytes()].concat())
+    }
+
+    pub fn stored(bytes: Vec<u8>) -> Self {
+        Self(bytes)
     }
 
     /// Where a slot's second and later contents are kept.

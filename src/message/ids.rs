@@ -5,6 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::{Kind, digest};
+
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident;)*) => {$(
         $(#[$doc])*
@@ -32,9 +34,11 @@ ids! {
     RunKey;
     /// Names a run's stored row. A mark in Redis counts only while it carries the run's token.
     RunToken;
-    /// The hash of a message's content.
+    /// The hash of a run and a slot, which names the slot's key in Redis.
+    SlotKey;
+    /// The hash of a message's body, less what is not content.
     ContentHash;
-    /// The hash of a run, a slot and a content.
+    /// The hash of a run, a slot and a body.
     ItemKey;
     /// The `x-flowgate-id` of a record or page.
     MessageId;
@@ -42,4 +46,38 @@ ids! {
     Signature;
     /// The hash of whole messages. It is the same for every delivery of them.
     Fingerprint;
+}
+
+/// The hash of a routing key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RouteHash(pub i64);
+
+impl RouteHash {
+    /// Of a key that does not go on after its kind.
+    pub const BARE: Self = Self(0);
+
+    pub fn of(kind: Kind, routing_key: &str) -> Self {
+        if routing_key == kind.routing_key() {
+            return Self::BARE;
+        }
+        Self(digest(&[routing_key.as_bytes()]).as_u128() as i64)
+    }
+
+    /// Lays it over another hash. The bare key changes nothing, so that names stay as version 1 made them.
+    pub(super) fn mix_into(self, hash: Uuid) -> Uuid {
+        Uuid::from_u128(hash.as_u128() ^ u128::from(self.0.cast_unsigned()))
+    }
+}
+
+impl ItemKey {
+    /// With the routing key, which is content too.
+    pub fn under(self, route: RouteHash) -> Self {
+        Self(route.mix_into(self.0))
+    }
+}
+
+impl SlotKey {
+    pub fn of(run: RunKey, slot: &[u8]) -> Self {
+        Self(digest(&[run.as_bytes(), slot]))
+    }
 }

@@ -6,37 +6,32 @@ use std::fmt;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{MAX_DEPTH, MAX_ID, Refusal};
+use super::number::{self, NotWhole};
+use super::pointer::WILDCARD;
+use super::{Ignored, MAX_DEPTH, MAX_ID, Refusal};
 
-/// A JSON pointer (RFC 6901), such as `/order/id`.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Pointer {
-    text: String,
-    steps: Vec<String>,
+/// What the canonical form does with a value, other than take it as it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Treatment {
+    Ignore,
+    /// A whole number is written as its digits, however it came.
+    AsId,
 }
 
-impl Pointer {
-    pub(super) fn steps(&self) -> &[String] {
-        &self.steps
+/// The steps that are left on the way to a value that gets a treatment.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Special<'p> {
+    steps: &'p [String],
+    treatment: Treatment,
+}
+
+impl<'p> Special<'p> {
+    pub fn new(steps: &'p [String], treatment: Treatment) -> Self {
+        Self { steps, treatment }
     }
-}
 
-impl TryFrom<String> for Pointer {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        if !text.is_empty() && !text.starts_with('/') {
-            return Err(format!("{text:?} is not a JSON pointer: write \"/{text}\""));
-        }
-        let steps = text.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~"));
-        Ok(Self { steps: steps.collect(), text })
-    }
-}
-
-impl From<Pointer> for String {
-    fn from(pointer: Pointer) -> Self {
-        pointer.text
+    pub fn ignored(pointer: &'p Ignored) -> Self {
+        Self::new(pointer.steps(), Treatment::Ignore)
     }
 }
 
@@ -147,6 +142,25 @@ impl<'a> Object<'a> {
         }
     }
 
+    /// As JSON text, cut off after `most` bytes.
+    pub fn abridged(&self, most: usize) -> String {
+        let mut text = String::new();
+        for (name, value) in &self.0 {
+            if text.len() > most {
+                break;
+            }
+            let name = serde_json::Value::from(String::from_utf8_lossy(&name.0));
+            let start = if text.is_empty() { "{" } else { ", " };
+            text += &format!("{start}{name}: {}", &value[..value.floor_char_boundary(most)]);
+        }
+        text.push('}');
+        if text.len() > most {
+            text.truncate(text.floor_char_boundary(most));
+            text.push('…');
+        }
+        text
+    }
+
     /// The JSON text at a pointer.
     pub(super) fn at(&self, steps: &[String]) -> Option<&'a str> {
         let (first, rest) = steps.split_first()?;
@@ -165,10 +179,10 @@ impl<'a> Object<'a> {
         found.filter(|value| is_present(value))
     }
 
-    /// Appends the canonical form, less whatever the `ignored` pointers name.
+    /// Appends the canonical form, with the `special` values treated as they say.
     pub(super) fn canonical(
         &self,
-        ignored: &[&[String]],
+        special: &[Special<'_>],
         depth: usize,
         out: &mut Vec<u8>,
     ) -> Result<(), Refusal> {
@@ -176,7 +190,7 @@ impl<'a> Object<'a> {
         for (name, value) in &self.0 {
             let start = out.len();
             scalar(b'"', &name.0, out);
-            let below = step_into(ignored, |step| step.as_bytes() == name.0.as_ref());
+            let below = step_into(special, |step| step.as_bytes() == name.0.as_ref());
             canonical(value, &below, depth, out)?;
             if is_ignored(&below) {
                 out.truncate(start);
@@ -187,15 +201,18 @@ impl<'a> Object<'a> {
     }
 }
 
-/// Reads an id: a string, or an integer as its digits.
+/// Reads an id: a string, or a whole number as its digits.
 pub(super) fn id(name: &str, value: &str) -> Result<String, Refusal> {
     let id = if value.starts_with('"') {
         serde_json::from_str(value)
             .map_err(|_| Refusal::invalid(format!("{name} is not valid Unicode")))?
-    } else if value.trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit()) {
-        value.to_owned()
     } else {
-        return Err(Refusal::invalid(format!("{name} must be a string or an integer")).with(value));
+        number::whole(value).map_err(|why| match why {
+            NotWhole::Other => {
+                Refusal::invalid(format!("{name} must be a string or an integer")).with(value)
+            }
+            NotWhole::MayBeRounded => may_be_rounded(name, value),
+        })?
     };
     if id.len() > MAX_ID {
         let cause = format!("{name} is longer than {MAX_ID} bytes");
@@ -211,7 +228,7 @@ pub(super) fn id(name: &str, value: &str) -> Result<String, Refusal> {
 /// Numbers are kept as written. `depth` counts the containers around `value`.
 pub(super) fn canonical(
     value: &str,
-    ignored: &[&[String]],
+    special: &[Special<'_>],
     depth: usize,
     out: &mut Vec<u8>,
 ) -> Result<(), Refusal> {
@@ -221,12 +238,12 @@ pub(super) fn canonical(
                 "the JSON is nested over {MAX_DEPTH} levels deep"
             )));
         }
-        [b'{', ..] => Object::parse(value)?.canonical(ignored, depth + 1, out)?,
+        [b'{', ..] => Object::parse(value)?.canonical(special, depth + 1, out)?,
         [b'[', ..] => {
             out.push(b'[');
             Elements(|index, element| {
                 let start = out.len();
-                let below = step_into(ignored, |step| step.parse() == Ok(index));
+                let below = step_into(special, |step| step.parse() == Ok(index));
                 canonical(element, &below, depth + 1, out)?;
                 if is_ignored(&below) {
                     out.truncate(start);
@@ -237,6 +254,9 @@ pub(super) fn canonical(
             out.push(b']');
         }
         [b'"', ..] => scalar(b'"', &Text::of(value).map_err(not_json)?.0, out),
+        _ if is_treated(special, Treatment::AsId) => {
+            scalar(b'=', number::whole(value).as_deref().unwrap_or(value).as_bytes(), out);
+        }
         literal => scalar(b'=', literal, out),
     }
     Ok(())
@@ -250,13 +270,35 @@ pub(super) fn scalar(tag: u8, bytes: &[u8], out: &mut Vec<u8>) {
 }
 
 /// What is left of the pointers that go through one member or element.
-fn step_into<'p>(pointers: &[&'p [String]], is_here: impl Fn(&str) -> bool) -> Vec<&'p [String]> {
-    let split = pointers.iter().filter_map(|steps| steps.split_first());
-    split.filter(|(step, _)| is_here(step)).map(|(_, rest)| rest).collect()
+pub(super) fn step_into<'p>(
+    special: &[Special<'p>],
+    is_here: impl Fn(&str) -> bool,
+) -> Vec<Special<'p>> {
+    let go_on = |special: &Special<'p>| {
+        let (step, steps) = special.steps.split_first()?;
+        (step == WILDCARD || is_here(step)).then_some(Special { steps, ..*special })
+    };
+    special.iter().filter_map(go_on).collect()
 }
 
-pub(super) fn is_ignored(pointers: &[&[String]]) -> bool {
-    pointers.iter().any(|steps| steps.is_empty())
+fn is_treated(special: &[Special<'_>], treatment: Treatment) -> bool {
+    special.iter().any(|special| special.steps.is_empty() && special.treatment == treatment)
+}
+
+pub(super) fn is_ignored(special: &[Special<'_>]) -> bool {
+    is_treated(special, Treatment::Ignore)
+}
+
+pub(super) fn may_be_rounded(name: &str, value: &str) -> Refusal {
+    let cause = format!(
+        "{name} is a float of 2^53 or more, which may have been rounded: send its digits, or a string"
+    );
+    Refusal::invalid(cause).with(value)
+}
+
+/// PHP and Lua write an empty object as `[]`.
+pub fn is_empty_list(value: &str) -> bool {
+    value.strip_prefix('[').is_some_and(|rest| rest.trim_ascii_start() == "]")
 }
 
 fn is_present(value: &str) -> bool {

@@ -41,9 +41,10 @@ pub struct Lane {
 
 impl Lane {
     pub fn all() -> Vec<Self> {
-        vec![
-            Self { name: LaneName::FLOWS, inputs: vec![Queue::Flows, Queue::Cleanup] },
-            Self { name: LaneName::COMMANDS, inputs: vec![Queue::Commands, Queue::Dead] },
-        ]
+        let with_inputs = |name| {
+            let inputs = Queue::ALL.into_iter().filter(|queue| queue.lane() == name).collect();
+            Self { name, inputs }
+        };
+        [LaneName::FLOWS, LaneName::COMMANDS].map(with_inputs).into()
     }
 }

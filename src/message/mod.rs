@@ -1,5 +1,6 @@
 //! Bytes to typed messages, and events to bytes. No I/O and no clock.
 
+mod body;
 pub mod event;
 mod identity;
 mod ids;
@@ -7,21 +8,29 @@ pub mod input;
 mod item;
 pub(crate) mod json;
 mod lane;
+mod number;
 mod parse;
+mod pointer;
 mod refusal;
 mod route;
+mod version;
 
+pub use body::Encoding;
 pub use identity::{Key, RunName, Space, digest};
-pub use ids::{ContentHash, Fingerprint, FlowKey, ItemKey, MessageId, RunKey, RunToken, Signature};
+pub use ids::{
+    ContentHash, Fingerprint, FlowKey, ItemKey, MessageId, RouteHash, RunKey, RunToken, Signature,
+    SlotKey,
+};
 pub use input::{CommandState, Expected, Jobs};
 pub use item::{Item, Shape, Shapes};
-pub use json::Pointer;
 pub use lane::{Lane, LaneName};
-pub use parse::{CommandRequest, Finished, FlowMessage, Message, Origin, parse};
+pub use parse::{CommandRequest, Finished, FlowMessage, Message, Origin, Received, parse};
+pub use pointer::{IdPart, Ignored, Pointer};
 pub use refusal::{Reason, Refusal};
 pub use route::{Kind, Queue};
+pub use version::Version;
 
-/// The routing key of the ticks that flowgate sends through its own flows queue.
+/// The routing key of the ticks that flowgate sends through its own input queues.
 pub(crate) const TICK_KEY: &str = "flowgate.tick";
 
 /// Half of what RabbitMQ 4 accepts, so whatever is admitted can be published again.
@@ -30,5 +39,7 @@ pub const MAX_BODY: usize = 8 << 20;
 pub const MAX_PROPERTIES: usize = 32 << 10;
 /// Levels of JSON nesting, the message itself included.
 pub const MAX_DEPTH: usize = 64;
+/// Bytes of a status's other fields that its command's history keeps.
+pub const MAX_STATUS_FIELDS: usize = 4 << 10;
 /// Bytes in an id.
 pub const MAX_ID: usize = 256;

@@ -4,11 +4,42 @@ use serde::de::DeserializeOwned;
 
 use super::identity::public_id;
 use super::item::{Item, Shapes, content, job, record_or_page};
-use super::json::{self, Object};
+use super::json::{self, Object, Special};
+use super::number::{self, NotWhole};
 use super::{
-    CommandState, ContentHash, Expected, Jobs, Key, Kind, MAX_BODY, MessageId, Refusal, RunKey,
-    RunName, Space, digest,
+    CommandState, ContentHash, Encoding, Expected, FlowKey, ItemKey, Jobs, Key, Kind,
+    MAX_STATUS_FIELDS, MessageId, Refusal, RouteHash, RunKey, RunName, SlotKey, Space, digest,
 };
+
+/// What is left of a routing key's 255 bytes after `answer.`.
+const MAX_ANSWER_TOKEN: usize = 255 - "answer.".len();
+
+/// As much of a delivery as flowgate reads.
+#[derive(Clone, Copy, Debug)]
+pub struct Received<'a> {
+    pub kind: Kind,
+    pub routing_key: &'a str,
+    pub body: &'a [u8],
+    pub encoding: Encoding<'a>,
+    pub message_id: Option<&'a str>,
+    /// The `x-flowgate-answer` header.
+    pub answer_to: Option<&'a str>,
+}
+
+impl<'a> Received<'a> {
+    /// A plain body under its kind's own routing key.
+    pub fn new(kind: Kind, body: &'a [u8]) -> Self {
+        let routing_key = kind.routing_key();
+        Self {
+            kind,
+            routing_key,
+            body,
+            encoding: Encoding::Plain,
+            message_id: None,
+            answer_to: None,
+        }
+    }
+}
 
 /// A message that is well formed.
 #[derive(Clone, Debug)]
@@ -17,7 +48,12 @@ pub enum Message {
     Flow(FlowMessage),
     Finished(Finished),
     Request(CommandRequest),
-    Status { command_id: String, status: CommandState },
+    Status {
+        command_id: String,
+        status: CommandState,
+        /// Its other fields, as JSON text.
+        fields: Option<String>,
+    },
 }
 
 /// A record, page, job report or total.
@@ -27,15 +63,21 @@ pub struct FlowMessage {
     pub name: RunName,
     /// `name.key()`.
     pub run: RunKey,
+    pub flow: FlowKey,
+    pub slot_key: SlotKey,
     pub expected: Option<Expected>,
     pub parent: Option<RunName>,
     pub item: Item,
 }
 
 impl FlowMessage {
-    /// The `x-flowgate-id` header.
-    pub fn public_id(&self) -> MessageId {
-        public_id(self.run, self.kind, self.item.digest)
+    /// The `x-flowgate-id` header, if this is the content that its slot has at that revision.
+    pub fn public_id(&self, revision: i32) -> MessageId {
+        let mut item = self.item.key.under(self.item.route);
+        if revision != 0 {
+            item = ItemKey(digest(&[item.as_bytes(), &revision.to_be_bytes()]));
+        }
+        public_id(self.run, self.kind, item)
     }
 }
 
@@ -56,35 +98,34 @@ pub struct CommandRequest {
     pub params: ContentHash,
     pub force: bool,
     pub critical: bool,
+    /// The token under which its sender waits for an answer.
+    pub answer_to: Option<String>,
 }
 
-/// Reads a body of the given kind. `message_id` is the AMQP property.
-pub fn parse(
-    kind: Kind,
-    body: &[u8],
-    message_id: Option<&str>,
-    shapes: &Shapes<'_>,
-) -> Result<Message, Refusal> {
-    if body.len() > MAX_BODY {
-        let cause = format!("the body is larger than {} MiB", MAX_BODY >> 20);
-        return Err(Refusal::too_large(cause).with(format_args!("it has {} bytes", body.len())));
-    }
-    let object = Object::from_body(body)?;
-    Ok(match kind {
+pub fn parse(received: &Received<'_>, shapes: &dyn Shapes) -> Result<Message, Refusal> {
+    let body = received.encoding.unpack(received.body)?;
+    let object = Object::from_body(&body).map_err(|refusal| received.encoding.explain(refusal))?;
+    Ok(match received.kind {
         Kind::Record | Kind::Page | Kind::Expect | Kind::Job => {
-            Message::Flow(flow_message(kind, object, body.len(), shapes)?)
+            Message::Flow(flow_message(received, object, body.len(), shapes)?)
         }
         Kind::Finished => Message::Finished(Finished {
             flow_id: required_id(&object, "flow_id")?,
             run_id: object.id("run_id")?,
             abort: flag(&object, "abort")?,
         }),
-        Kind::Request => Message::Request(command_request(object, message_id)?),
-        Kind::Status => Message::Status {
-            command_id: required_id(&object, "command_id")?,
-            status: field(&object, "status", STATES)?.ok_or_else(|| missing("status"))?,
-        },
+        Kind::Request => Message::Request(command_request(received, object, shapes)?),
+        Kind::Status => status(object)?,
     })
+}
+
+fn status(mut object: Object<'_>) -> Result<Message, Refusal> {
+    let command_id = required_id(&object, "command_id")?;
+    let status = field(&object, "status", STATES)?.ok_or_else(|| missing("status"))?;
+    object.remove("command_id");
+    object.remove("status");
+    let fields = (!object.is_empty()).then(|| object.abridged(MAX_STATUS_FIELDS));
+    Ok(Message::Status { command_id, status, fields })
 }
 
 const STATES: &str = "sent, running, completed, failed, timed_out or cancelled";
@@ -110,12 +151,12 @@ impl Origin {
 }
 
 fn flow_message(
-    kind: Kind,
+    received: &Received<'_>,
     mut object: Object<'_>,
     size: usize,
-    shapes: &Shapes<'_>,
+    shapes: &dyn Shapes,
 ) -> Result<FlowMessage, Refusal> {
-    let name = run_name(&object)?;
+    let (kind, name) = (received.kind, run_name(&object)?);
     let run = name.key();
     let expected = expected(&object)?;
     let parent = parent(&object)?;
@@ -126,16 +167,22 @@ fn flow_message(
             let content = content(&object, &[], Vec::new())?;
             Item::new(run, Key::new(kind, Space::Content, &[]), content, "expected".to_owned())
         }
-        _ => record_or_page(kind, run, &mut object, size, shapes(&name.flow_id))?,
+        _ => {
+            let route = RouteHash::of(kind, received.routing_key);
+            record_or_page(kind, run, route, &mut object, size, shapes.flow(&name.flow_id))?
+        }
     };
-    Ok(FlowMessage { kind, name, run, expected, parent, item })
+    let (flow, slot_key) =
+        (RunName::flow_key(&name.flow_id), SlotKey::of(run, item.slot.as_bytes()));
+    Ok(FlowMessage { kind, name, run, flow, slot_key, expected, parent, item })
 }
 
 fn command_request(
+    received: &Received<'_>,
     object: Object<'_>,
-    message_id: Option<&str>,
+    shapes: &dyn Shapes,
 ) -> Result<CommandRequest, Refusal> {
-    let id = match (object.id("command_id")?, message_id.filter(|id| !id.is_empty())) {
+    let id = match (object.id("command_id")?, received.message_id.filter(|id| !id.is_empty())) {
         (Some(id), _) if id.len() > usize::from(u8::MAX) => {
             return Err(Refusal::invalid(
                 "command_id is longer than the 255 bytes of a message_id",
@@ -145,17 +192,26 @@ fn command_request(
         (id, _) => id,
     };
     content(&object, &[], Vec::new())?;
-    let mut params = Vec::new();
-    json::canonical(object.get("params").unwrap_or("{}"), &[], 1, &mut params)?;
-    // PHP writes an empty map as `[]`.
-    let params = ContentHash(digest(&[if params == b"[]" { b"{}" } else { &params }]));
+    let answer_to = received.answer_to.filter(|token| !token.is_empty());
+    if answer_to.is_some_and(|token| token.len() > MAX_ANSWER_TOKEN || token.contains('\0')) {
+        let cause =
+            format!("x-flowgate-answer must have at most {MAX_ANSWER_TOKEN} bytes, and no NUL");
+        return Err(Refusal::invalid(cause));
+    }
+    let ignored: Vec<_> = shapes.ignored_params().iter().map(Special::ignored).collect();
+    let params = object
+        .get("params")
+        .filter(|params| !json::is_empty_list(params) && !json::is_ignored(&ignored));
+    let mut canonical = Vec::new();
+    json::canonical(params.unwrap_or("{}"), &ignored, 1, &mut canonical)?;
     Ok(CommandRequest {
         id,
         agent_id: required_id(&object, "agent_id")?,
         command_type: required_id(&object, "command_type")?,
-        params,
+        params: ContentHash(digest(&[&canonical])),
         force: flag(&object, "force")?,
         critical: flag(&object, "critical")?,
+        answer_to: answer_to.map(String::from),
     })
 }
 
@@ -168,6 +224,7 @@ fn run_name(object: &Object<'_>) -> Result<RunName, Refusal> {
 fn nested<'a>(object: &Object<'a>, name: &str) -> Result<Option<Object<'a>>, Refusal> {
     match object.get(name) {
         None => Ok(None),
+        Some(value) if json::is_empty_list(value) => Ok(None),
         Some(value) if value.starts_with('{') => {
             Ok(Some(Object::parse(value)?).filter(|nested| !nested.is_empty()))
         }
@@ -185,16 +242,7 @@ fn parent(object: &Object<'_>) -> Result<Option<RunName>, Refusal> {
 
 fn expected(object: &Object<'_>) -> Result<Option<Expected>, Refusal> {
     let Some(mut kinds) = nested(object, "expected")? else { return Ok(None) };
-    let count = |name: &str| {
-        let count = |value: &str| {
-            let count = value.parse::<u64>().ok().filter(|&count| i64::try_from(count).is_ok());
-            count.ok_or_else(|| {
-                let cause = format!("expected.{name} must be a whole number from 0 to 2^63-1");
-                Refusal::invalid(cause).with(value)
-            })
-        };
-        kinds.get(name).map(count).transpose()
-    };
+    let count = |name: &str| kinds.get(name).map(|value| count(name, value)).transpose();
     let expected = Expected {
         records: count("records")?,
         pages: count("pages")?,
@@ -215,6 +263,20 @@ fn expected(object: &Object<'_>) -> Result<Option<Expected>, Refusal> {
         ));
     }
     Ok(Some(expected).filter(|expected| *expected != Expected::default()))
+}
+
+/// Protobuf writes a 64-bit integer as a string.
+fn count(name: &str, value: &str) -> Result<u64, Refusal> {
+    match number::whole(value.trim_matches('"')).map(|digits| digits.parse::<i64>()) {
+        Ok(Ok(count @ 0..)) => Ok(count.unsigned_abs()),
+        Err(NotWhole::MayBeRounded) => {
+            Err(json::may_be_rounded(&format!("expected.{name}"), value))
+        }
+        _ => Err(Refusal::invalid(format!(
+            "expected.{name} must be a whole number from 0 to 2^63-1"
+        ))
+        .with(value)),
+    }
 }
 
 pub(super) fn required_id(object: &Object<'_>, name: &str) -> Result<String, Refusal> {

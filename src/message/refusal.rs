@@ -19,6 +19,7 @@ pub enum Reason {
     Rejected,
     Expired,
     Dropped,
+    CommandEnded,
 }
 
 impl Reason {
@@ -34,6 +35,7 @@ impl Reason {
             Self::Rejected => "rejected",
             Self::Expired => "expired",
             Self::Dropped => "dropped",
+            Self::CommandEnded => "command_ended",
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Routing keys, and the input queue that each one leads to.
 
+use super::LaneName;
+
 /// An input queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Queue {
@@ -19,6 +21,13 @@ impl Queue {
             Self::Commands => "commands",
             Self::Cleanup => "cleanup",
             Self::Dead => "dead",
+        }
+    }
+
+    pub fn lane(self) -> LaneName {
+        match self {
+            Self::Flows | Self::Cleanup => LaneName::FLOWS,
+            Self::Commands | Self::Dead => LaneName::COMMANDS,
         }
     }
 

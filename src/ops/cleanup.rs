@@ -14,7 +14,7 @@ use crate::housekeeping::expiry::expire;
 use crate::ledger::cleanups::Trigger;
 use crate::ledger::expiry::Expiring;
 use crate::ledger::purge::Doomed;
-use crate::message::{Finished, ItemKey, RunName};
+use crate::message::{Finished, RunKey, RunName, SlotKey};
 
 impl Ops {
     /// Newest first, pending ones included.
@@ -130,7 +130,8 @@ impl Ops {
         for table in Expiring::all(self.config()) {
             rows_deleted.insert(table.table, tx.count_expired(&table).await?);
         }
-        let idle = tx.idle_runs(self.config().flows.expire_after).await?;
+        rows_deleted.insert("expired_slots", tx.count_expired_slots().await?);
+        let idle = tx.idle_runs(self.config().flows.expire_after, i64::MAX).await?;
         let cleanup = self.count(tx.doomed_runs(&idle, None).await?, None).await?;
         rows_deleted.extend((cleanup.runs > 0).then_some(("slots", cleanup.rows_deleted)));
         Ok(Expired {
@@ -174,14 +175,13 @@ impl Ops {
     async fn count_slots(&self, run: Uuid, cleanup: &mut Cleanup) -> Result<()> {
         let (mut tx, mut after) = (self.read().await?, Vec::new());
         loop {
-            let page =
+            let mut slots =
                 tx.peek_slots(run, &after, self.config().cleanup.batch_size.get().into()).await?;
-            let (mut slots, items): (Vec<_>, Vec<_>) = page.into_iter().unzip();
             cleanup.rows_deleted += slots.len() as i64;
+            let keys = slots.iter().map(|slot| SlotKey::of(RunKey(run), slot)).collect();
             let Some(last) = slots.pop() else { return Ok(()) };
             after = last;
-            match self.backend.cache.forget(&[items.into_iter().map(ItemKey).collect()], true).await
-            {
+            match self.backend.cache.forget(&[keys], true).await {
                 Ok(keys) => cleanup.keys_deleted += keys.iter().sum::<i64>(),
                 Err(fault) => cleanup.errors.push(fault.to_string()),
             }

@@ -1,5 +1,7 @@
 //! Looking at dead letters, and discarding them.
 
+use std::borrow::Cow;
+
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
@@ -27,6 +29,9 @@ pub struct Letter {
     /// The body, if it is not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub body_base64: Option<String>,
+    /// The text of a compressed body.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body_unpacked: Option<String>,
 }
 
 /// The letters that a filter matched at one moment, oldest first. Later ones are not touched.
@@ -50,17 +55,28 @@ pub(super) fn envelope(letter: &mut StoredLetter) -> Result<Envelope> {
     })
 }
 
+impl Letter {
+    /// The body as people can read it.
+    pub fn text(&self) -> Option<&String> {
+        self.body.as_ref().or(self.body_unpacked.as_ref())
+    }
+}
+
 impl TryFrom<StoredLetter> for Letter {
     type Error = anyhow::Error;
 
     fn try_from(mut stored: StoredLetter) -> Result<Self> {
         let envelope = envelope(&mut stored)?;
         let properties = envelope.describe();
+        let body_unpacked = match envelope.readable_body() {
+            Cow::Owned(unpacked) => String::from_utf8(unpacked).ok(),
+            Cow::Borrowed(_) => None,
+        };
         let (body, body_base64) = match String::from_utf8(envelope.body) {
             Ok(text) => (Some(text), None),
             Err(binary) => (None, Some(BASE64_STANDARD.encode(binary.as_bytes()))),
         };
-        Ok(Self { row: stored.row, properties, body, body_base64 })
+        Ok(Self { row: stored.row, properties, body, body_base64, body_unpacked })
     }
 }
 
@@ -140,9 +156,13 @@ impl Ops {
 
     async fn discard_chunk(&self, ids: &[i64], dry_run: bool) -> crate::fault::Result<Vec<Fate>> {
         let mut tx = self.backend.ledger.write().await?;
-        let letters = tx.load_letters(ids, true).await?;
-        let abouts: Vec<_> =
-            letters.iter().map(|letter| About::from(Origin::of(&letter.body))).collect();
+        let mut letters = tx.load_letters(ids, true).await?;
+        let origin =
+            |letter| envelope(letter).map(|envelope| Origin::of(&envelope.readable_body()));
+        let abouts: Vec<_> = letters
+            .iter_mut()
+            .map(|letter| About::from(origin(letter).unwrap_or_default()))
+            .collect();
         let entries = letters.iter().zip(&abouts).map(|(StoredLetter { row, .. }, about)| Entry {
             what: Happening::Discarded(Kind::of(&row.routing_key)),
             about,

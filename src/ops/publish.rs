@@ -13,8 +13,8 @@ use super::{persist, reader};
 use crate::broker::{Broker, Confirm, Names, Outgoing, Outlet};
 use crate::config::Config;
 use crate::fault::Fault;
-use crate::message::json::Object;
-use crate::message::{self, Kind, MAX_BODY, Message, RunName, Shape};
+use crate::message::json::{self, Object};
+use crate::message::{self, Kind, MAX_BODY, Message, Received, RunName};
 
 /// The most messages that are confirmed together.
 const CHUNK_MESSAGES: usize = 1000;
@@ -24,14 +24,15 @@ const CHUNKS_IN_FLIGHT: usize = 3;
 #[derive(Clone, Debug)]
 pub struct Numbering {
     kind: Kind,
+    config: Arc<Config>,
     /// Stamped on each message with its `seq`. `None` sends them as they are.
     pub run: Option<RunName>,
     pub count: u64,
 }
 
 impl Numbering {
-    pub fn new(kind: Kind, run: Option<RunName>) -> Self {
-        Self { kind, run, count: 0 }
+    pub fn new(kind: Kind, run: Option<RunName>, config: Arc<Config>) -> Self {
+        Self { kind, config, run, count: 0 }
     }
 
     /// Reads a whole input and sends nothing.
@@ -44,6 +45,7 @@ impl Numbering {
     /// A command with no id gets a `message_id`, which makes sending it again safe.
     fn body(&mut self, text: &str) -> Result<(Vec<u8>, Option<String>)> {
         self.count += 1;
+        let text = if json::is_empty_list(text) { "{}" } else { text };
         let object = Object::parse(text)?;
         let mut fields = Vec::new();
         if let Some(RunName { flow_id, run_id }) = &self.run {
@@ -64,7 +66,7 @@ impl Numbering {
         }
         let comma = if fields.is_empty() || object.is_empty() { "" } else { "," };
         let body = ["{", &fields.join(","), comma, &text[1..]].concat().into_bytes();
-        let id = match message::parse(self.kind, &body, None, &|_| Shape::default())? {
+        let id = match message::parse(&Received::new(self.kind, &body), &*self.config)? {
             Message::Request(request) if request.id.is_none() => Some(Uuid::now_v7().to_string()),
             _ => None,
         };

@@ -161,10 +161,12 @@ impl Ops {
     ) -> Result<Input> {
         let mut envelope = envelope(&mut letter)?;
         envelope.drop_unreadable();
-        envelope.body = edit.body.clone().map_or(envelope.body, String::into_bytes);
+        if let Some(body) = &edit.body {
+            envelope.replace_body(body.clone());
+        }
         envelope.routing_key = edit.routing_key.clone().unwrap_or(envelope.routing_key);
         let reading = match (letter.admitted, letter.row.queue) {
-            (false, _) => Reading::of(&envelope, None, &self.backend.config.flows),
+            (false, _) => Reading::of(&envelope, None, self.config()),
             (true, Some(queue)) if !queues[&queue] => {
                 Refusal::new(Reason::Rejected, format!("queue {queue} no longer exists")).into()
             }

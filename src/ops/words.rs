@@ -21,6 +21,7 @@ impl AuditRow {
         let rule = match self.reason.as_str() {
             "same_slot" => "rule 1: this slot of the run already had this content".to_owned(),
             "unchanged" => "rule 2: unchanged since it was last forwarded".to_owned(),
+            "stale" => format!("stale: {detail}"),
             "command_id" => "a command with this id was already forwarded".to_owned(),
             "window" => format!("command {detail} was still open, and within the window"),
             "new" => return detail.to_owned(),

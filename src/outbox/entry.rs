@@ -29,7 +29,7 @@ impl<'a> Entry<'a> {
 
     /// Messages with the same key reach the same queues, so a refusal of one holds back the rest.
     pub fn parking_key(&self) -> &str {
-        self.message.return_queue().unwrap_or(self.message.routing_key)
+        self.message.return_queue().unwrap_or(&self.message.routing_key)
     }
 
     pub(super) fn encode(mut self, out: &mut Vec<u8>) {

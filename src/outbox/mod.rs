@@ -29,6 +29,8 @@ pub fn is_parking_full(messages: i64, bytes: i64) -> bool {
 pub enum Output<'a> {
     Message(LaneName, Entry<'a>),
     Event(Box<Event>),
+    /// An event about a request, with that request's `correlation_id`.
+    Reply(Box<Event>, Option<&'a str>),
     /// An event that has been out before, as its bytes.
     EventAgain(Box<Event>, Outgoing<'a>),
 }
@@ -54,8 +56,12 @@ impl Draft {
         match output {
             Output::Message(lane, entry) => self.push(lane, false, entry),
             Output::EventAgain(event, message) => self.push_event(&event, message),
-            Output::Event(event) => {
-                self.push_event(&event, Outgoing::event(&event));
+            Output::Event(event) => self.add(Output::Reply(event, None)),
+            Output::Reply(event, correlation_id) => {
+                self.push_event(
+                    &event,
+                    Outgoing::event(&event).with_correlation_id(correlation_id),
+                );
                 self.events.push(*event);
             }
         }
@@ -67,7 +73,9 @@ impl Draft {
             (entry.run, entry.parent) = (Some(run.key()), parent.map(RunName::key));
         }
         match event {
-            Event::CommandSkipped(_) => self.push(LaneName::COMMANDS, false, entry),
+            Event::CommandSkipped(_) | Event::CommandTimedOut(_) | Event::Answer(_) => {
+                self.push(LaneName::COMMANDS, false, entry);
+            }
             _ => self.push(LaneName::FLOWS, true, entry),
         }
     }

@@ -1,8 +1,9 @@
-//! Commands, judged one after another: the id check, the window and statuses.
+//! Commands, judged one after another: the id check, the window, statuses, and failed deliveries.
 
 use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 
 use super::{CommandSettings, Decision, NoEffect, Pass, Rule};
 use crate::message::{CommandRequest, CommandState, Fingerprint, Reason, Refusal, Signature};
@@ -17,7 +18,23 @@ pub struct Command {
     /// Of the whole message, if it came with no id.
     pub fingerprint: Option<Fingerprint>,
     pub status: CommandState,
+    /// When it was last forwarded.
     pub admitted_at: DateTime<Utc>,
+    pub delivery: Delivered,
+    /// By its `expiration`.
+    pub expires_at: Option<DateTime<Utc>>,
+    /// By `commands.timeout`, until it ends.
+    pub deadline: Option<DateTime<Utc>>,
+}
+
+/// What is known of a command's way to its agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delivered {
+    Presumably,
+    /// It became a dead letter.
+    No,
+    /// It has been forwarded again since.
+    Again,
 }
 
 /// A request, with what is known of its delivery.
@@ -28,6 +45,7 @@ pub struct Asked<'a> {
     pub id: String,
     /// Of the whole message, if it came with no id.
     pub fingerprint: Option<Fingerprint>,
+    pub expiration: Option<Duration>,
     /// It is redelivered, and nothing records whether it was admitted before.
     pub in_doubt: bool,
     /// An operator has said that it must go out.
@@ -45,6 +63,26 @@ pub struct Book<'a> {
     /// From earlier batches only: a twin within this batch is certainly another message.
     fingerprints: HashSet<Fingerprint>,
     changed: HashSet<String>,
+}
+
+impl Command {
+    /// An agent's status proves that it has the command, whatever else is known.
+    fn never_arrived(&self) -> bool {
+        self.status == CommandState::Pending && self.delivery == Delivered::No
+    }
+
+    fn holds_back_others(&self, now: DateTime<Utc>) -> bool {
+        match self.status {
+            CommandState::Pending => {
+                !self.never_arrived() && self.expires_at.is_none_or(|at| now < at)
+            }
+            status => status == CommandState::Sent,
+        }
+    }
+
+    fn has_ended(&self) -> bool {
+        stage(self.status) == stage(CommandState::Completed)
+    }
 }
 
 impl<'a> Book<'a> {
@@ -77,9 +115,11 @@ impl<'a> Book<'a> {
 
     pub fn request(&mut self, asked: &Asked<'_>) -> Decision {
         let request = asked.request;
-        if self.commands.contains_key(&asked.id) {
-            return Decision::Duplicate(Rule::CommandId(asked.id.clone()));
-        }
+        let delivery = match self.get(&asked.id) {
+            None => Delivered::Presumably,
+            Some(known) if known.never_arrived() => Delivered::Again,
+            Some(_) => return Decision::Duplicate(Rule::CommandId(asked.id.clone())),
+        };
         let signature = self.settings.signature(request);
         let pass = if asked.approved {
             Pass::Replayed
@@ -98,8 +138,7 @@ impl<'a> Book<'a> {
                 "a redelivered command has no id and equals one that was forwarded, so it may be a repeat",
             ));
         }
-        self.changed.insert(asked.id.clone());
-        self.insert(Command {
+        let command = Command {
             id: asked.id.clone(),
             agent_id: request.agent_id.clone(),
             command_type: request.command_type.clone(),
@@ -107,8 +146,25 @@ impl<'a> Book<'a> {
             fingerprint: asked.fingerprint,
             status: CommandState::Pending,
             admitted_at: self.now,
-        });
+            delivery,
+            expires_at: None,
+            deadline: None,
+        };
+        self.forward(command, asked.expiration);
         Decision::Forward(pass)
+    }
+
+    /// Its window, its expiration and its timeout all run from now.
+    fn forward(&mut self, command: Command, expiration: Option<Duration>) {
+        let after = |wait| self.now.checked_add_signed(TimeDelta::from_std(wait).ok()?);
+        let command = Command {
+            admitted_at: self.now,
+            expires_at: expiration.and_then(after),
+            deadline: self.settings.timeout.and_then(|timeout| after(timeout.0)),
+            ..command
+        };
+        self.changed.insert(command.id.clone());
+        self.insert(command);
     }
 
     fn open_in_window(&self, signature: Signature, command_type: &str) -> Option<&Command> {
@@ -116,7 +172,7 @@ impl<'a> Book<'a> {
         let newest_first = self.alike.get(&signature)?.iter().rev().map(|id| &self.commands[id]);
         newest_first
             .take_while(|command| !window.is_zero() && self.now < command.admitted_at + window)
-            .find(|command| stage(command.status) < stage(CommandState::Running))
+            .find(|command| command.signature == signature && command.holds_back_others(self.now))
     }
 
     pub fn status(&mut self, id: &str, status: CommandState) -> Decision {
@@ -127,10 +183,46 @@ impl<'a> Book<'a> {
             }
             Some(command) => {
                 command.status = status;
+                if command.has_ended() {
+                    command.deadline = None;
+                }
                 self.changed.insert(id.to_owned());
                 Decision::Apply
             }
         }
+    }
+
+    /// Notes that a forwarded command became a dead letter before it reached its agent.
+    pub fn not_delivered(&mut self, id: &str) {
+        if let Some(command) = self.commands.get_mut(id) {
+            command.delivery = Delivered::No;
+            self.changed.insert(id.to_owned());
+        }
+    }
+
+    /// Judges the replay of a command that was forwarded before. One that goes back to the single
+    /// queue that rejected it has reached the others, so it does not count as forwarded anew.
+    pub fn replay(
+        &mut self,
+        id: &str,
+        expiration: Option<Duration>,
+        to_one_queue: bool,
+    ) -> Decision {
+        match self.get(id).cloned() {
+            Some(command) if command.has_ended() => {
+                let refusal = Refusal::new(Reason::CommandEnded, "the command has ended");
+                return Decision::DeadLetter(refusal.with(command.status.as_str()));
+            }
+            Some(command) if to_one_queue && command.delivery != Delivered::No => {}
+            Some(command) if command.delivery == Delivered::Again => {
+                return Decision::Duplicate(Rule::CommandId(command.id));
+            }
+            Some(command) => {
+                self.forward(Command { delivery: Delivered::Again, ..command }, expiration)
+            }
+            None => {}
+        }
+        Decision::Forward(Pass::Replayed)
     }
 }
 

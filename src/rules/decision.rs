@@ -30,10 +30,12 @@ pub enum Pass {
 /// Why a message is a duplicate.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Rule {
-    /// Its slot in this run has already had this content.
+    /// Its slot in this run has this content already.
     SameSlot,
     /// It equals what was last forwarded under its id.
     Unchanged,
+    /// A newer version has been seen under its id.
+    Stale { version: String, newest: String },
     /// A command with this id was forwarded.
     CommandId(String),
     /// This equal command is still open, and recent.
@@ -72,6 +74,7 @@ impl Decision {
             Self::Forward(Pass::Replayed) => "replayed",
             Self::Duplicate(Rule::SameSlot) => "same_slot",
             Self::Duplicate(Rule::Unchanged) => "unchanged",
+            Self::Duplicate(Rule::Stale { .. }) => "stale",
             Self::Duplicate(Rule::CommandId(_)) => "command_id",
             Self::Duplicate(Rule::Window(_)) => "window",
             Self::Ignore(NoEffect::UnknownCommand) => "unknown_command",

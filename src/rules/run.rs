@@ -1,10 +1,10 @@
 //! One run: what it has had, what it waits for, and when it is complete.
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::claims::{Claim, Verdict};
+use super::filter::{Claim, Place, Verdict};
 use crate::message::event::{Completed, Event, Missing, Progress, Stalled};
 use crate::message::{Expected, FlowMessage, Jobs, Kind, RunName, RunToken, digest};
 
@@ -12,7 +12,7 @@ use crate::message::{Expected, FlowMessage, Jobs, Kind, RunName, RunToken, diges
 #[derive(Clone, Debug)]
 pub struct Run {
     pub name: RunName,
-    /// Names the stored row. Redis marks are tied to it.
+    /// Redis's marks are tied to it. It changes when a slot's content is replaced.
     pub token: RunToken,
     pub parent: Option<RunName>,
     pub expected: Option<Expected>,
@@ -25,6 +25,10 @@ pub struct Run {
     pub forced: bool,
     pub stalled_at: Option<DateTime<Utc>>,
     pub closed_at: Option<DateTime<Utc>>,
+    /// Version 1 began it.
+    pub has_keyless_slots: bool,
+    /// It has no run id and was closed for idleness, so it begins anew once it has been cleaned.
+    pub restarts: bool,
 }
 
 /// A run's counters, stored as JSON.
@@ -38,6 +42,11 @@ pub struct Tally {
     pub least_jobs: u64,
     /// Levels of subflows below it.
     pub height: usize,
+    /// How many `flow.stalled` it has sent after its first.
+    #[serde(default)]
+    pub later_stalls: u32,
+    #[serde(default)]
+    pub has_progressed_since_stall: bool,
 }
 
 impl Run {
@@ -55,11 +64,29 @@ impl Run {
             forced: false,
             stalled_at: None,
             closed_at: None,
+            has_keyless_slots: false,
+            restarts: false,
         }
+    }
+
+    pub(super) fn place(&self) -> Place {
+        Place {
+            in_subflow: self.parent.is_some(),
+            is_endless: self.name.is_default() && self.expected.is_none(),
+            has_keyless_slots: self.has_keyless_slots,
+        }
+    }
+
+    /// A run reads as stalled until something comes for it after its stall.
+    pub(super) fn note_activity(&mut self, now: DateTime<Utc>, is_progress: bool) {
+        let after_stall = self.stalled_at.map(|at| at + TimeDelta::microseconds(1));
+        self.active_at = self.active_at.max(now).max(after_stall.unwrap_or(now));
+        self.tally.has_progressed_since_stall |= is_progress;
     }
 
     /// Of two values for a kind, the larger stands.
     pub(super) fn declare(&mut self, more: Expected) {
+        let before = self.expected;
         let expected = self.expected.get_or_insert_default();
         expected.records = expected.records.max(more.records);
         expected.pages = expected.pages.max(more.pages);
@@ -72,11 +99,15 @@ impl Run {
             (Some(Jobs::Forwarded), _) | (_, Some(Jobs::Forwarded)) => Some(Jobs::Forwarded),
             _ => Some(Jobs::Count(self.tally.least_jobs)),
         };
+        self.tally.has_progressed_since_stall |= self.expected != before;
     }
 
-    pub(super) fn count(&mut self, message: &FlowMessage, verdict: Verdict) {
+    pub(super) fn count(&mut self, message: &FlowMessage, verdict: &Verdict) {
         let Tally { progress, records_reported, .. } = &mut self.tally;
-        self.keys += i64::from(verdict.claim != Claim::Repeat);
+        self.keys += verdict.rows_added;
+        if verdict.replaces_content {
+            self.token = RunToken(digest(&[self.token.as_bytes(), verdict.id.as_bytes()]));
+        }
         let counts = match (message.kind, verdict.claim, message.item.failed) {
             (Kind::Record, ..) => &mut progress.records,
             (Kind::Page, ..) => &mut progress.pages,
@@ -94,7 +125,7 @@ impl Run {
             _ => return,
         };
         counts.seen += u64::from(verdict.claim == Claim::First);
-        if verdict.claim == Claim::Repeat || verdict.unchanged {
+        if verdict.duplicate.is_some() {
             counts.duplicates += 1;
         } else {
             counts.forwarded += 1;
@@ -142,10 +173,16 @@ impl Run {
         }
     }
 
-    pub fn stall(&mut self, missing: Missing, now: DateTime<Utc>) -> Event {
-        self.stalled_at = Some(now);
-        Event::FlowStalled(Stalled {
-            event_id: self.event_id("stalled"),
+    /// Makes it read as stalled. It says so the first time, and again only after new progress.
+    pub fn stall(&mut self, missing: Missing, now: DateTime<Utc>) -> Option<Event> {
+        let has_stalled_before = self.stalled_at.replace(now.max(self.active_at)).is_some();
+        let has_progressed = std::mem::take(&mut self.tally.has_progressed_since_stall);
+        if has_stalled_before && !has_progressed {
+            return None;
+        }
+        self.tally.later_stalls += u32::from(has_stalled_before);
+        Some(Event::FlowStalled(Stalled {
+            event_id: self.event_id(&format!("stalled {}", self.tally.later_stalls)),
             flow_id: self.name.flow_id.clone(),
             run_id: self.name.run_id.clone(),
             parent_run: self.parent.clone(),
@@ -154,7 +191,7 @@ impl Run {
             expected: self.expected.unwrap_or_default(),
             progress: self.tally.progress,
             missing,
-        })
+        }))
     }
 
     fn event_id(&self, event: &str) -> Uuid {

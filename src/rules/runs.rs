@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use chrono::{DateTime, Utc};
 
 use super::Run;
-use super::claims::Verdict;
+use super::filter::{Place, Verdict};
 use crate::message::event::Event;
 use crate::message::{FlowMessage, Reason, Refusal, RunKey, RunName};
 
@@ -50,9 +50,14 @@ impl Runs {
         self.lineage(key).any(|run| run.closed_at.is_some())
     }
 
-    /// Lets a message into its run, applying its total and its parent link, and says whether
-    /// the run is a subflow. A refused message changes nothing.
-    pub fn enter(&mut self, message: &FlowMessage) -> Result<bool, Refusal> {
+    /// A run whose messages must wait a moment, until its cleanup has freed its name.
+    pub fn restarting(&self) -> Option<&RunName> {
+        self.runs.values().find(|run| run.restarts).map(|run| &run.name)
+    }
+
+    /// Lets a message into its run, applying its total and its parent link, and says what
+    /// kind of run that is. A refused message changes nothing.
+    pub fn enter(&mut self, message: &FlowMessage) -> Result<Place, Refusal> {
         if self.is_closed(message.run) {
             return Err(closed("the run has been closed", &message.name));
         }
@@ -69,7 +74,7 @@ impl Runs {
         if let Some(expected) = message.expected {
             run.declare(expected);
         }
-        Ok(run.parent.is_some())
+        Ok(run.place())
     }
 
     fn open(&mut self, key: RunKey, name: &RunName) -> &mut Run {
@@ -105,11 +110,11 @@ impl Runs {
     }
 
     /// Counts a message that has entered, and says whether its run had completed before it.
-    pub fn count(&mut self, message: &FlowMessage, verdict: Verdict) -> bool {
+    pub fn count(&mut self, message: &FlowMessage, verdict: &Verdict) -> bool {
         let run = self.open(message.run, &message.name);
         let late = run.completed_at.is_some();
         run.count(message, verdict);
-        self.settle(message.run, false);
+        self.pass_upward(message.run, verdict.is_progress(), false);
         late
     }
 
@@ -117,15 +122,16 @@ impl Runs {
     pub fn complete(&mut self, key: RunKey, forced: bool) {
         if let Some(run) = self.get_mut(key).filter(|run| run.completed_at.is_none()) {
             run.forced = forced;
-            self.settle(key, true);
+            self.pass_upward(key, true, true);
         }
     }
 
     /// Walks upward, marking each run active and completing those that are due.
-    fn settle(&mut self, key: RunKey, mut regardless: bool) {
+    fn pass_upward(&mut self, key: RunKey, mut is_progress: bool, mut regardless: bool) {
         let (mut next, mut child_completed) = (Some(key), false);
         while let Some(run) = next.and_then(|key| self.runs.get_mut(&key)) {
-            run.active_at = run.active_at.max(self.now);
+            is_progress |= child_completed;
+            run.note_activity(self.now, is_progress);
             run.tally.progress.subflows += u64::from(child_completed);
             child_completed = std::mem::take(&mut regardless) || run.is_due();
             if child_completed {

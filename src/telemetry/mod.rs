@@ -77,7 +77,7 @@ pub fn batch_admitted(queue: Queue, messages: usize, started: SystemTime) {
 }
 
 pub fn event_published(event: &Event, settings: &CommandSettings) {
-    METRICS.events.get_or_create(&labels([("event", event.routing_key())])).inc();
+    METRICS.events.get_or_create(&labels([("event", event.name())])).inc();
     match event {
         Event::FlowCompleted(run) => {
             let (records, pages) = (run.progress.records.seen, run.progress.pages.seen);
@@ -95,7 +95,14 @@ pub fn event_published(event: &Event, settings: &CommandSettings) {
         }
         Event::FlowStalled(run) => warn!(flow_id = run.flow_id, run_id = run.run_id, "run stalled"),
         Event::CommandSkipped(skipped) => command_skipped(settings.skip_log_level, skipped),
-        Event::FlowCleaned(_) => {}
+        Event::CommandTimedOut(command) => {
+            warn!(
+                command_id = command.command_id,
+                agent_id = command.agent_id,
+                "command timed out"
+            );
+        }
+        Event::FlowCleaned(_) | Event::Answer(_) => {}
     }
 }
 

@@ -72,7 +72,8 @@ async fn report(worker: &Worker) -> Result<()> {
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "worker".to_owned());
     let mut tx = worker.backend.ledger.write().await?;
     let name = format!("{host}:{}", std::process::id());
-    tx.report_worker(worker.id, &name, &worker.health.faults()).await?;
+    tx.report_worker(worker.id, &name, &worker.health.faults(), &worker.backend.config.rules())
+        .await?;
     tx.commit().await
 }
 

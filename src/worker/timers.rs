@@ -8,21 +8,22 @@ use tokio_util::sync::CancellationToken;
 use super::{Task, Worker};
 use crate::backend::{Backend, bounded};
 use crate::broker::{Names, Outgoing};
-use crate::fault::{Result, Server};
+use crate::fault::{Fault, Result, Server};
 use crate::housekeeping::cleanup::Cleaner;
+use crate::housekeeping::timeouts::time_out_commands;
 use crate::ledger::Clock;
-use crate::message::TICK_KEY;
+use crate::message::{LaneName, TICK_KEY};
 use crate::outbox::Draft;
 use crate::telemetry;
 
 const LONGEST_TICK: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_secs(1);
-/// While a cleanup waits only for a tick.
+/// While a cleanup or a timeout waits only for a tick.
 const QUICK_POLL: Duration = Duration::from_millis(150);
 /// Runs reported as stalled in one transaction.
 const STALL_BATCH: i64 = 50;
 
-/// Sends ticks, closes the runs that cleanups wait for, and reports stalls.
+/// Sends ticks, closes the runs that cleanups wait for, times commands out, and reports stalls.
 pub struct Timers;
 
 impl Task for Timers {
@@ -33,7 +34,8 @@ impl Task for Timers {
     async fn session(&self, worker: &Worker, _: &CancellationToken) -> Result<()> {
         let backend = &worker.backend;
         let flows = &backend.config.flows;
-        let period = (flows.stall_after.0.min(flows.expire_after.0) / 4).min(LONGEST_TICK);
+        let shortest_timer = flows.stall_after.min(flows.expire_after).min(flows.finish_grace);
+        let period = (shortest_timer.0 / 4).clamp(QUICK_POLL, LONGEST_TICK);
         let mut stalls_checked = DateTime::<Utc>::MIN_UTC;
         // A tick that was claimed before the queues exist would be lost, and its successor 5 s late.
         worker.declare(Duration::from_millis(500)).await?;
@@ -45,6 +47,9 @@ impl Task for Timers {
                 has_more = bounded(Cleaner::all(backend).close()).await?;
                 worker.wake_janitor.notify_one();
             }
+            if clock.has_overdue_commands {
+                has_more |= bounded(time_out_commands(backend)).await?;
+            }
             if clock.passed > stalls_checked {
                 if bounded(report_stalls(backend)).await? {
                     has_more = true;
@@ -52,29 +57,44 @@ impl Task for Timers {
                     stalls_checked = clock.passed;
                 }
             }
-            worker.health.clear(self.name());
+            // An alarm lasts between ticks too.
+            if worker.ticks.link().is_blocked().await {
+                worker.health.report(self.name(), &Fault::alarm());
+            } else {
+                worker.health.clear(self.name());
+            }
             if !has_more {
-                let pause = if clock.urgent || period < POLL { QUICK_POLL } else { POLL };
+                let pause = if clock.urgent || clock.has_overdue_commands || period < POLL {
+                    QUICK_POLL
+                } else {
+                    POLL
+                };
                 let _ = tokio::time::timeout(pause, worker.wake_timers.notified()).await;
             }
         }
     }
 }
 
+/// Sends the ticks that are due. The commands lane needs one only while a command is overdue.
 async fn tick(worker: &Worker, period: Duration) -> Result<Clock> {
     let claim = async {
         let mut tx = worker.backend.ledger.write().await?;
         let clock = tx.clock().await?;
-        let tick = tx.claim_tick(if clock.urgent { QUICK_POLL } else { period }).await?;
-        tx.commit().await.map(|()| (clock, tick))
+        let mut periods = vec![(LaneName::FLOWS, if clock.urgent { QUICK_POLL } else { period })];
+        periods.extend(clock.has_overdue_commands.then_some((LaneName::COMMANDS, QUICK_POLL)));
+        let mut ticks = Vec::new();
+        for (lane, period) in periods {
+            ticks.extend(tx.claim_tick(&lane, period).await?.map(|tick| (lane, tick)));
+        }
+        tx.commit().await.map(|()| (clock, ticks))
     };
-    let (clock, tick) = bounded(claim).await?;
-    if let Some(tick) = tick {
+    let (clock, ticks) = bounded(claim).await?;
+    for (lane, tick) in ticks {
         // RabbitMQ 4.3 takes no priority for 4, and would let the tick overtake messages with less.
         let body = serde_json::json!(tick).to_string().into_bytes();
         let message = Outgoing::json(TICK_KEY, body).with_priority(0);
         // A full queue may refuse it. Then the backlog has not passed, and another tick follows.
-        worker.ticks.send(Names::TICK, vec![message]).await?;
+        worker.ticks.send(&Names::tick(&lane), vec![message]).await?;
     }
     Ok(clock)
 }
@@ -82,7 +102,7 @@ async fn tick(worker: &Worker, period: Duration) -> Result<Clock> {
 /// True if there may be more to report.
 async fn report_stalls(backend: &Backend) -> Result<bool> {
     let mut tx = backend.ledger.write().await?;
-    let idle = tx.stalling_runs(backend.config.flows.stall_after, STALL_BATCH).await?;
+    let idle = tx.stalling_runs(&backend.config.flows, STALL_BATCH).await?;
     // Finding the gaps can take a while, so it is done before the runs are locked.
     let mut reports = Vec::new();
     for run in &idle {
@@ -96,9 +116,11 @@ async fn report_stalls(backend: &Backend) -> Result<bool> {
     let mut events = Vec::new();
     for (key, idle_since, missing) in reports {
         let is_closed = runs.is_closed(key);
-        let still_idle =
-            runs.get_mut(key).filter(|run| run.stalled_at.is_none() && run.active_at == idle_since);
-        events.extend(still_idle.map(|run| run.stall(missing, tx.now())).filter(|_| !is_closed));
+        let still_idle = runs
+            .get_mut(key)
+            .filter(|run| run.active_at == idle_since && run.completed_at.is_none());
+        events
+            .extend(still_idle.and_then(|run| run.stall(missing, tx.now())).filter(|_| !is_closed));
     }
     tx.save_runs(&runs).await?;
     Draft::of_events(events).commit(backend, tx, None).await?;

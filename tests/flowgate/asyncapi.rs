@@ -1,6 +1,6 @@
 //! docs/asyncapi.json is generated from the message types. `UPDATE_DOCS=1` rewrites it.
 
-use flowgate::message::{Kind, Shape, event, input, parse};
+use flowgate::message::{Kind, Received, Shape, event, input, parse};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::Serialize;
@@ -30,6 +30,11 @@ impl Document {
         if Kind::of(key).is_some_and(Kind::is_forwarded) {
             channel["description"] = "The routing key may go on after a dot.".into();
         }
+        if key == "answer" {
+            channel["address"] = "answer.{token}".into();
+            channel["parameters"] =
+                json!({"token": {"description": "The request's x-flowgate-answer header."}});
+        }
         let action = if exchange == "in" { "receive" } else { "send" };
         self.operations.insert(
             name.clone(),
@@ -47,7 +52,7 @@ impl Document {
             for body in bodies {
                 let written =
                     serde_json::to_vec(&serde_json::from_str::<T>(body).unwrap()).unwrap();
-                parse(Kind::of(key).unwrap(), &written, None, &|_| Shape::default()).unwrap();
+                parse(&Received::new(Kind::of(key).unwrap(), &written), &Shape::default()).unwrap();
             }
         }
     }
@@ -76,6 +81,8 @@ fn the_document_matches_the_types() {
     document.add::<event::Stalled>("out", "flow.stalled");
     document.add::<event::Cleaned>("out", "flow.cleaned");
     document.add::<event::Skipped>("out", "command.skipped");
+    document.add::<event::TimedOut>("out", "command.timed_out");
+    document.add::<event::Answer>("out", "answer");
     let generated = json!({
         "asyncapi": "3.0.0",
         "info": {"title": "flowgate", "version": env!("CARGO_PKG_VERSION"), "description": "Exchange names are those of the default namespace."},

@@ -26,11 +26,11 @@ async fn finishing_a_run_deletes_its_keys_and_rows_and_closes_it() {
     let cleaned = gate.event("flow.cleaned").await;
     assert_has(
         &cleaned,
-        json!({"flow_id": "f", "run_id": "r", "redis_keys_deleted": 4, "database_entries_deleted": 4}),
+        json!({"flow_id": "f", "run_id": "r", "redis_keys_deleted": 3, "database_entries_deleted": 3}),
     );
     assert_has(
         &gate.worker().logged("cleaned up").await,
-        json!({"keys_deleted": 4, "rows_deleted": 4, "runs": 1}),
+        json!({"keys_deleted": 3, "rows_deleted": 3, "runs": 1}),
     );
     assert_eq!((gate.count("slots").await, gate.count("memory").await), (0, 3));
 
@@ -208,7 +208,7 @@ async fn a_cleanup_waits_for_what_a_blocked_worker_still_holds() {
     gate.add_worker().await;
     gate.send(finished("r")).await;
     until("a tick to be sent behind the request", async || {
-        gate.count("clock, cleanups WHERE sent >= requested_at").await == 1
+        gate.count("ticks, cleanups WHERE lane = 'flows' AND sent >= requested_at").await == 1
     })
     .await;
     rival.execute("COMMIT").await.unwrap();

@@ -27,7 +27,8 @@ async fn publish_numbers_a_file_and_declares_its_total() {
     let out = gate.output().await;
     assert_eq!(keys(&out), ["flow.record.eu", "flow.record.eu", "flow.completed"]);
     assert_eq!(out[0].body, br#"{"flow_id":"f","run_id":"r","seq":1,"record_id": 1, "n": 1.10}"#);
-    gate.json(&format!("publish {path} --flow f --run r --finish")).await;
+    gate.json(&format!("publish {path} --flow f --run r --routing-key flow.record.eu --finish"))
+        .await;
     assert_eq!(keys(&gate.through("flow.cleaned").await), ["flow.cleaned"]);
 }
 

@@ -236,3 +236,31 @@ async fn an_operator_can_force_the_one_completion() {
     assert_has(&out[0].json(), json!({"forced": true, "records": {"seen": 1}}));
     assert_eq!(gate.audited("kind = 'run'").await, ["completed operator"]);
 }
+
+#[tokio::test]
+async fn a_stuck_run_reads_stalled_again_after_a_duplicate_and_says_so_only_after_progress() {
+    let gate = Rig::with(&[("FLOWS__STALL_AFTER", "1s")]).await;
+    let numbered = |seq: u32| record("r", "", json!({"seq": seq, "expected": {"records": 3}}));
+    gate.send(numbered(1)).await;
+    let first = gate.event("flow.stalled").await;
+    assert!(gate.pass([numbered(1)]).await.is_empty());
+    let is_stalled = async || gate.json("runs show f r").await[0]["state"] == "stalled";
+    until("it to read as stalled again", is_stalled).await;
+    gate.send(numbered(2)).await;
+    let out = gate.through("flow.stalled").await;
+    assert_eq!(keys(&out), ["flow.record", "flow.stalled"]);
+    assert_has(&out[1].json(), json!({"missing": {"records": 1}}));
+    assert_ne!(out[1].json()["event_id"], first["event_id"]);
+}
+
+#[tokio::test]
+async fn a_run_with_a_dead_letter_stalls_after_the_grace() {
+    let gate = Rig::with(&[("FLOWS__FINISH_GRACE", "500ms")]).await;
+    let first = |run| record(run, "a", json!({"expected": {"records": 2}}));
+    gate.send_all([first("slow"), first("hurt"), record("hurt", "b", json!({"seq": true}))]).await;
+    assert_has(
+        &gate.event("flow.stalled").await,
+        json!({"run_id": "hurt", "missing": {"dead_letters": 1}}),
+    );
+    assert!(gate.output().await.is_empty());
+}

@@ -2,13 +2,16 @@
 //! own, and a test that breaks a server starts one of its own.
 
 mod asyncapi;
+mod changes;
 mod cleanup;
 mod cli;
+mod command_ends;
 mod commands;
 mod completion;
 mod dashboard;
 mod delivery;
 mod docs;
+mod endless;
 mod expiry;
 mod faults;
 mod letters;

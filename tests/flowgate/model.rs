@@ -98,7 +98,11 @@ impl Model {
                 .or(id.clone())
                 .unwrap_or(content.clone());
             run.add(&kind, !run.contents.contains_key(&slot));
-            let is_new = run.contents.entry(slot).or_default().insert(content.clone());
+            let contents = run.contents.entry(slot).or_default();
+            let is_new = contents.insert(content.clone());
+            if id.is_some() && body.get("seq").is_none() {
+                contents.retain(|earlier| *earlier == content);
+            }
             let memory_id = id.filter(|_| is_new && run.parent.is_none());
             let is_unchanged = memory_id
                 .is_some_and(|id| self.memory.insert(id, content.clone()) == Some(content));

@@ -5,16 +5,16 @@ use serde_json::json;
 use crate::rig::*;
 
 #[tokio::test]
-async fn a_repeat_within_a_run_is_dropped_and_an_update_passes() {
+async fn a_repeat_within_a_numbered_slot_is_dropped_and_an_update_passes() {
     let gate = Rig::start().await;
-    let prices = [5, 5, 6, 5, 6].map(|price| record("r", "sku", json!({"price": price})));
+    let prices = [5, 5, 6, 5, 6].map(|price| record("r", "sku", json!({"seq": 1, "price": price})));
     assert_eq!(field(&gate.pass(prices.clone()).await, "price"), [5, 6]);
     let (new, repeat) = ("forwarded new", "duplicate same_slot");
     assert_eq!(
         gate.audited("subject = 'sku'").await,
         [new, repeat, "forwarded update", repeat, repeat]
     );
-    // Once from Redis's marks, and once from PostgreSQL alone.
+    // Once with Redis's marks, and once from PostgreSQL alone.
     assert!(gate.pass(prices.clone()).await.is_empty());
     gate.redis_keys().iter().for_each(|key| gate.redis(&["DEL", key]));
     assert!(gate.pass(prices).await.is_empty());
@@ -164,4 +164,70 @@ async fn marks_in_redis_mean_nothing_to_a_fresh_or_restored_database() {
     gate.sql(&format!("DROP SCHEMA {} CASCADE", gate.ns)).await;
     gate.add_worker().await;
     assert_eq!(gate.pass(numbered("r", 1..=3)).await.len(), 3);
+}
+
+#[tokio::test]
+async fn a_star_matches_every_element_in_a_pointer_and_any_text_in_a_flows_name() {
+    let per_flow = r#"{"*:orders" = {ignore = ["/items/*/fetched_at"]}}"#;
+    let gate = Rig::with(&[("FLOWS__PER_FLOW", per_flow)]).await;
+    for (flow, passes) in [("acme:orders", 1), ("acme:stock", 2)] {
+        let fetched = |at: u32| {
+            let items = json!([{"sku": "a", "fetched_at": at}, {"sku": "b", "fetched_at": at}]);
+            page(&at.to_string(), 1).and(json!({"flow_id": flow, "items": items}))
+        };
+        assert_eq!(gate.pass([fetched(1), fetched(2)]).await.len(), passes, "{flow}");
+    }
+    for idle in
+        [r#"flows.id=["/items/*/sku"]"#, r#"flows.ignore=["/fetched_*"]"#, "flows.version=/*"]
+    {
+        gate.cli(&format!("runs list --set {idle}")).await.expect(2).says("*");
+    }
+}
+
+#[tokio::test]
+async fn subflow_memory_applies_rule_2_to_subflows() {
+    let gate = Rig::with(&[("FLOWS__PER_FLOW", "{unique = {subflow_memory = true}}")]).await;
+    for (flow, passes) in [("unique", 1), ("lines", 2)] {
+        let line = |run| record(run, "1", json!({"flow_id": flow})).under("parent");
+        assert_eq!(gate.pass([line("first"), line("second")]).await.len(), passes, "{flow}");
+    }
+}
+
+#[tokio::test]
+async fn whole_numbers_count_however_they_are_written_over_amqp_and_in_publish() {
+    let gate = Rig::start().await;
+    let first = r#"{"flow_id":"f","run_id":1.0,"record_id":1790.0}"#;
+    let again = r#"{"flow_id":"f","run_id":1,"record_id":1.79e3,"expected":{"records":"1"}}"#;
+    gate.send(Message::raw("flow.record", first)).await;
+    gate.cli_with("publish --as-is", again).await.expect(0);
+    let out = gate.output().await;
+    assert_eq!(keys(&out), ["flow.record", "flow.completed"]);
+    assert_has(&out[1].json(), json!({"run_id": "1", "records": {"seen": 1, "duplicates": 1}}));
+    assert_eq!(gate.count("audit WHERE subject = '1790'").await, 2);
+}
+
+#[tokio::test]
+async fn a_gzip_body_is_judged_unpacked_and_forwarded_as_it_came() {
+    let gate = Rig::start().await;
+    let plain = record("r", "a", json!({"price": 5}));
+    let (packed, bomb) =
+        (plain.clone().gzipped(), plain.clone().and(json!({"pad": " ".repeat(9 << 20)})).gzipped());
+    let out = gate.pass([packed.clone(), plain, bomb]).await;
+    assert_eq!((out.len(), &out[0].body), (1, &packed.body));
+    assert_eq!(out[0].properties.content_encoding(), packed.properties.content_encoding());
+    assert_has(&gate.letters(1).await[0], json!({"reason": "too_large"}));
+}
+
+#[tokio::test]
+async fn workers_with_different_settings_judge_alike_and_doctor_names_the_difference() {
+    let gate = Rig::with(&[("FLOWS__IGNORE", "['/a']")]).await;
+    let other = gate.spawn(&[("FLOWS__IGNORE", "['/b']")]);
+    other.ready().await;
+    let nightly = |nights: std::ops::Range<u32>| {
+        nights.map(|night| record(&night.to_string(), "same", json!({"a": 1, "b": 2})))
+    };
+    assert_eq!(gate.pass(nightly(0..6)).await.len(), 1);
+    gate.cli("doctor").await.says("flows.ignore is");
+    gate.stop_workers().await;
+    assert!(gate.pass(nightly(6..12)).await.len() <= 1);
 }

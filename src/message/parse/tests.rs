@@ -1,23 +1,28 @@
+use std::io::Write;
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::message::{MAX_DEPTH, Pointer, Reason, Shape};
+use crate::message::{IdPart, Ignored, MAX_BODY, MAX_DEPTH, Pointer, Reason, Shape};
 
 fn read(kind: Kind, body: &str) -> Result<Message, Refusal> {
-    parse(kind, body.as_bytes(), None, &|_| Shape::default())
+    parse(&Received::new(kind, body.as_bytes()), &Shape::default())
 }
 
-fn shaped(kind: Kind, body: &str, id: &[&str], ignore: &[&str]) -> Item {
-    let pointers = |texts: &[&str]| {
-        Vec::from_iter(texts.iter().map(|t| Pointer::try_from(t.to_string()).unwrap()))
-    };
-    let (id, ignore) = (pointers(id), pointers(ignore));
-    match parse(kind, body.as_bytes(), None, &|_| Shape { id: &id, ignore: &ignore }).unwrap() {
+fn item_of(message: Message) -> Item {
+    match message {
         Message::Flow(message) => message.item,
         other => panic!("{other:?}"),
     }
+}
+
+fn shaped(kind: Kind, body: &str, id: &[&str], ignore: &[&str]) -> Item {
+    let id: Vec<IdPart> = serde_json::from_value(json!(id)).unwrap();
+    let ignore: Vec<Ignored> = serde_json::from_value(json!(ignore)).unwrap();
+    let shape = Shape { id: &id, ignore: &ignore, version: None };
+    item_of(parse(&Received::new(kind, body.as_bytes()), &shape).unwrap())
 }
 
 fn record(fields: &str) -> Item {
@@ -32,6 +37,9 @@ fn content_is_equal_only_for_equal_json() {
         (r#""a":1"#, r#""a":1,"seq":4,"run_id":"r","expected":{"records":1}"#, true),
         (r#""a":1"#, r#""a":1,"parent_run":{"flow_id":"p"}"#, true),
         (r#""record_id":33"#, r#""record_id":"33""#, true),
+        (r#""record_id":1790"#, r#""record_id":1790.0"#, true),
+        (r#""record_id":1790"#, r#""record_id":1.79E+3"#, true),
+        (r#""a":1"#, r#""a":1,"expected":[],"parent_run":{}"#, true),
         (r#""a":1"#, r#""a":1,"record_id":null"#, true),
         (r#""a":"\ud800""#, r#""a":"\uD800""#, true),
         (r#""a":"\ud800""#, r#""a":"\ud801""#, false),
@@ -56,6 +64,7 @@ fn the_slot_is_the_seq_else_the_id_else_the_content() {
         (r#""record_id":"a","x":1"#, r#""record_id":"a","x":2,"seq":"""#, true),
         (r#""seq":1"#, r#""record_id":1"#, false),
         (r#""record_id":"07""#, r#""record_id":7"#, false),
+        (r#""seq":12"#, r#""seq":1.2e1"#, true),
         (r#""x":1"#, r#""x":1"#, true),
         (r#""x":1"#, r#""x":2"#, false),
     ] {
@@ -74,14 +83,116 @@ fn pointers_form_the_id_and_trim_the_content() {
     assert_eq!(item(stock("a", "b", 1), &[]).subject, "a,b");
     assert_eq!(item(stock("a", "b", 1), &[]).id, item(stock("a", "b", 2), &[]).id);
     assert_ne!(item(stock("a,b", "c", 1), &[]).id, item(stock("a", "b,c", 1), &[]).id);
-    for (ignore, equal) in
-        [("/at/0/n", true), ("/at/1/n", false), ("/at", true), ("/n", false), ("", true)]
-    {
+    for (ignore, equal) in [
+        ("/at/0/n", true),
+        ("/at/1/n", false),
+        ("/at", true),
+        ("/n", false),
+        ("", true),
+        ("/at/*/n", true),
+        ("/*/*/n", true),
+        ("/*/n", false),
+        ("/at/0/*", true),
+    ] {
         let [a, b] = [1, 2].map(|n| item(stock("a", "b", n), &[ignore]).content);
         assert_eq!(a == b, equal, "{ignore}");
     }
     let page = shaped(Kind::Page, r#"{"flow_id":"f","page":3,"sku":"a"}"#, &["/sku"], &[]);
     assert_eq!(page.subject, "3");
+}
+
+#[test]
+fn of_a_list_of_pointers_the_first_that_is_present_is_the_id() {
+    let id: Vec<IdPart> = serde_json::from_value(json!([["/after/id", "/before/id"]])).unwrap();
+    let item = |change: &str| {
+        let body = format!(r#"{{"flow_id":"f",{change}}}"#);
+        let shape = Shape { id: &id, ..Shape::default() };
+        item_of(parse(&Received::new(Kind::Record, body.as_bytes()), &shape).unwrap())
+    };
+    let created = item(r#""before":null,"after":{"id":7}"#);
+    assert_eq!(created.id, item(r#""before":{"id":7.0},"after":null"#).id);
+    assert_eq!(item(r#""before":{"id":7},"after":{"id":8}"#).subject, "8");
+}
+
+#[test]
+fn a_count_is_a_whole_number_however_it_is_written() {
+    for count in ["12", "12.0", "1.2e1", "120E-1", r#""12""#] {
+        let body = format!(r#"{{"flow_id":"f","expected":{{"records":{count}}}}}"#);
+        let Ok(Message::Flow(message)) = read(Kind::Expect, &body) else { panic!("{count}") };
+        assert_eq!(message.expected.unwrap().records, Some(12), "{count}");
+    }
+}
+
+#[test]
+fn a_version_is_a_number_or_a_time() {
+    let pointer = Pointer::try_from("/v".to_owned()).unwrap();
+    let version = |value: &str| {
+        let body = format!(r#"{{"flow_id":"f","record_id":1,"v":{value}}}"#);
+        let shape = Shape { version: Some(&pointer), ..Shape::default() };
+        parse(&Received::new(Kind::Record, body.as_bytes()), &shape)
+            .map(|read| item_of(read).version)
+    };
+    for (older, newer) in [
+        ("9", "10"),
+        ("-2", "-1.5"),
+        (r#""9""#, "1e1"),
+        ("9007199254740992", "9007199254740993"),
+        (r#""2026-01-01T10:00:00+02:00""#, r#""2026-01-01T09:00:00Z""#),
+    ] {
+        let [older, newer] = [older, newer].map(|value| version(value).unwrap().unwrap());
+        assert!(older.is_older_than(&newer) && !newer.is_older_than(&older), "{older} {newer}");
+    }
+    assert_eq!(version("null").unwrap(), None);
+    for wrong in ["true", "[1]", r#""1.10""#, r#""yesterday""#] {
+        let cause = version(wrong).unwrap_err().to_string();
+        assert!(cause.contains("/v") && cause.contains(wrong), "{cause}");
+    }
+}
+
+fn gzip(body: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(body).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn a_gzip_body_is_read_unpacked_and_within_the_limit() {
+    let read_as = |encoding, body: &[u8]| {
+        let encoding = Encoding::of(Some(encoding));
+        parse(&Received { encoding, ..Received::new(Kind::Record, body) }, &Shape::default())
+    };
+    let plain = br#"{"flow_id":"f","a":1}"#;
+    for encoding in ["gzip", "GZIP", "x-gzip", "gzip:UTF-8"] {
+        let unpacked = item_of(read_as(encoding, &gzip(plain)).unwrap());
+        assert_eq!(unpacked.content, record(r#""a":1"#).content, "{encoding}");
+    }
+    assert!(read_as("ISO-8859-1", plain).is_ok());
+    assert!(
+        read_as("br", b"\x8b\x0a").unwrap_err().to_string().contains(r#"content_encoding "br""#)
+    );
+    assert!(read_as("gzip", plain).unwrap_err().to_string().contains("not valid gzip"));
+
+    // The damage at its end would be the cause if it were unpacked whole.
+    let bomb =
+        [gzip(&vec![b' '; 1 << 20]).repeat((MAX_BODY >> 20) + 1), b"damage".to_vec()].concat();
+    assert_eq!(read_as("gzip", &bomb).unwrap_err().reason, Reason::TooLarge);
+}
+
+#[test]
+fn ignored_params_and_empty_ones_make_no_difference() {
+    let ignore = [Ignored::try_from("/request_id".to_owned()).unwrap()];
+    let params = |params: &str| {
+        let body = format!(r#"{{"agent_id":"a","command_type":"t","params":{params}}}"#);
+        let shape = Shape { ignore: &ignore, ..Shape::default() };
+        match parse(&Received::new(Kind::Request, body.as_bytes()), &shape).unwrap() {
+            Message::Request(request) => request.params,
+            other => panic!("{other:?}"),
+        }
+    };
+    for empty in ["null", "[]", "[ ]", r#"{"request_id":1}"#] {
+        assert_eq!(params(empty), params("{}"), "{empty}");
+    }
+    assert_ne!(params(r#"{"request_id":1,"n":1}"#), params(r#"{"request_id":1,"n":2}"#));
 }
 
 #[test]
@@ -94,6 +205,7 @@ fn a_refusal_names_its_cause() {
         (Kind::Record, "[1]", "not a JSON object"),
         (Kind::Record, r#"{"flow_id":""}"#, "flow_id is missing"),
         (Kind::Record, r#"{"flow_id":1.5}"#, "flow_id must be a string or an integer: 1.5"),
+        (Kind::Record, r#"{"flow_id":1.2345678901234568e18}"#, "round"),
         (Kind::Record, r#"{"flow_id":"a\u0000"}"#, "NUL"),
         (Kind::Record, &long, "longer than 256 bytes"),
         (Kind::Record, r#"{"flow_id":"f","a":{"k":1,"\u006b":2}}"#, "same key twice: k"),
@@ -203,7 +315,7 @@ proptest! {
         for (at, byte) in damage {
             *at.get_mut(&mut body) = byte;
         }
-        if parse(kind, &body, None, &|_| Shape::default()).is_ok() {
+        if parse(&Received::new(kind, &body), &Shape::default()).is_ok() {
             prop_assert!(serde_json::from_slice::<serde::de::IgnoredAny>(&body).is_ok());
         }
     }

@@ -1,6 +1,7 @@
 //! Checks a deployment, and says how to mend what is wrong.
 
 mod policies;
+mod settings;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -203,6 +204,7 @@ impl Ops {
             let detail = format_args!("{}: {}", worker.host, worker.problems.join("; "));
             report.add("workers", Level::Fail, detail, "mend the cause; it tries again by itself");
         }
+        settings::check(&workers, report);
         for lane in self.outbox().await? {
             let delivery = match lane.blocked {
                 Some(why) => Err(format!("lane {} is blocked: {why}", lane.lane)),

@@ -13,6 +13,7 @@ fn request(agent: &str, command_type: &str, params: u128) -> CommandRequest {
         params: ContentHash(uuid::Uuid::from_u128(params)),
         force: false,
         critical: false,
+        answer_to: None,
     }
 }
 
@@ -21,6 +22,7 @@ fn asked<'a>(request: &'a CommandRequest, id: &str) -> Asked<'a> {
         request,
         id: id.to_owned(),
         fingerprint: Some(Fingerprint(request.params.0)),
+        expiration: None,
         in_doubt: false,
         approved: false,
     }
@@ -110,4 +112,51 @@ fn a_nameless_redelivery_that_would_pass_again_is_ambiguous() {
         let again = Asked { in_doubt: true, ..asked(&request, "next") };
         assert_eq!(book(&settings, CommandState::Pending, age).request(&again).reason(), reason);
     }
+}
+
+#[test]
+fn a_command_that_never_arrived_holds_back_no_other() {
+    use CommandState::*;
+    let (settings, same) = (CommandSettings::default(), request("a", "restart", 1));
+    for (status, id, reason) in [
+        (Pending, "next", "new"),
+        (Pending, "first", "new"),
+        (Sent, "next", "window"),
+        (Cancelled, "first", "command_id"),
+    ] {
+        let mut book = book(&settings, status, 0);
+        book.not_delivered("first");
+        assert_eq!(book.request(&asked(&same, id)).reason(), reason, "{status:?} {id}");
+    }
+}
+
+#[test]
+fn a_pending_command_holds_back_no_other_once_it_has_expired() {
+    use CommandState::*;
+    let (settings, same) = (CommandSettings::default(), request("a", "restart", 1));
+    for (status, age, id, reason) in [
+        (Pending, 9, "next", "window"),
+        (Pending, 10, "next", "new"),
+        (Pending, 10, "first", "command_id"),
+        (Sent, 10, "next", "window"),
+    ] {
+        let mut book = Book::new(&settings, Vec::new(), DateTime::UNIX_EPOCH);
+        book.request(&Asked { expiration: Some(Duration::from_secs(10)), ..asked(&same, "first") });
+        book.status("first", status);
+        book.now += Duration::from_secs(age);
+        assert_eq!(book.request(&asked(&same, id)).reason(), reason, "{status:?} {age}");
+    }
+}
+
+#[test]
+fn a_replay_goes_out_once_and_never_after_the_end() {
+    let (settings, same) = (CommandSettings::default(), request("a", "restart", 1));
+    let mut book = book(&settings, CommandState::Pending, 999);
+    book.not_delivered("first");
+    assert_eq!(book.replay("first", None, false).reason(), "replayed");
+    assert_eq!(book.replay("first", None, false).reason(), "command_id");
+    assert_eq!(book.replay("first", None, true).reason(), "replayed");
+    assert_eq!(book.request(&asked(&same, "next")).reason(), "window");
+    book.status("first", CommandState::Cancelled);
+    assert_eq!(book.replay("first", None, true).reason(), "command_ended");
 }

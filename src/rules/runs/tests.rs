@@ -1,12 +1,12 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::message::{Kind, Message, Shape, parse};
-use crate::rules::claims::Claim;
+use crate::message::{Kind, Message, Received, Shape, parse};
+use crate::rules::filter::Claim;
 
 fn message(kind: Kind, mut body: Value) -> FlowMessage {
     body["flow_id"] = "f".into();
-    match parse(kind, body.to_string().as_bytes(), None, &|_| Shape::default()).unwrap() {
+    match parse(&Received::new(kind, body.to_string().as_bytes()), &Shape::default()).unwrap() {
         Message::Flow(message) => message,
         other => panic!("{other:?}"),
     }
@@ -31,7 +31,7 @@ fn child(run: &str, parent: &str, expected: Value) -> FlowMessage {
 
 fn feed(runs: &mut Runs, message: &FlowMessage, claim: Claim) -> Result<(), Refusal> {
     runs.enter(message)?;
-    runs.count(message, Verdict { claim, unchanged: false });
+    runs.count(message, &Verdict::new(claim, message.public_id(0)));
     Ok(())
 }
 
@@ -42,7 +42,7 @@ fn fresh() -> Runs {
 #[test]
 fn a_run_completes_once_at_the_message_that_fills_it() {
     use Claim::*;
-    let forwarded = record(First).0.public_id().to_string();
+    let forwarded = record(First).0.public_id(0).to_string();
     for (messages, completes_at) in [
         (vec![expect(json!({"records": 0}))], Some(0)),
         (vec![record(First), record(First)], None),
@@ -98,7 +98,7 @@ fn completion_passes_upward_children_first() {
     .unwrap();
     feed(&mut runs, &child("leaf", "middle", json!({"records": 0})), Claim::Repeat).unwrap();
     feed(&mut runs, &child("middle", "top", json!({"subflows": 1})), Claim::Repeat).unwrap();
-    let keys = Vec::from_iter(runs.events.iter().map(Event::routing_key));
+    let keys = Vec::from_iter(runs.events.iter().map(Event::name));
     assert_eq!(keys, ["subflow.completed", "subflow.completed", "flow.completed"]);
 }
 
@@ -124,4 +124,25 @@ fn a_bad_link_is_refused_and_creates_nothing() {
         );
     }
     assert_eq!(runs.iter().count(), MAX_SUBFLOW_DEPTH + 1);
+}
+
+#[test]
+fn a_run_says_that_it_has_stalled_again_only_after_progress() {
+    use Claim::*;
+    let (mut runs, mut ids) = (fresh(), Vec::new());
+    for ((message, claim), is_announced) in [
+        (record(First), true),
+        (record(Repeat), false),
+        (record(Update), true),
+        (expect(json!({"records": 5})), true),
+        (expect(json!({"records": 5})), false),
+    ] {
+        feed(&mut runs, &message, claim).unwrap();
+        let run = runs.get_mut(message.run).unwrap();
+        assert!(run.stalled_at < Some(run.active_at));
+        let event = run.stall(run.missing(), DateTime::UNIX_EPOCH);
+        assert_eq!((event.is_some(), run.stalled_at), (is_announced, Some(run.active_at)));
+        assert!(event.as_ref().is_none_or(|event| !ids.contains(&event.id())));
+        ids.extend(event.map(|event| event.id()));
+    }
 }

@@ -113,8 +113,7 @@ pub async fn one(State(site): Shared, Path(id): Path<i64>) -> Response {
 
 fn editor(letter: &Letter, edit: &Edit, refusal: Option<&str>) -> Page {
     let row = &letter.row;
-    let body =
-        edit.body.as_ref().or(letter.body.as_ref()).filter(|body| body.len() <= LARGEST_SHOWN);
+    let body = edit.body.as_ref().or(letter.text()).filter(|body| body.len() <= LARGEST_SHOWN);
     Page::new(
         SECTION,
         format!("Dead letter #{}", row.id),

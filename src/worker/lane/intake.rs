@@ -10,10 +10,10 @@ use super::Owner;
 use super::subscription::{LastRead, Seen, Subscription};
 use crate::admission::{self, Committed, Input, Reading, Source};
 use crate::backend::bounded;
-use crate::broker::Inbox;
+use crate::broker::{Delivery, Inbox};
 use crate::fault::{Fault, Result, Server};
 use crate::ledger::unacknowledged::Unacknowledged;
-use crate::message::{Queue, Reason, Refusal};
+use crate::message::{Encoding, Queue, Reason, Refusal};
 use crate::retry::Backoff;
 use crate::telemetry;
 
@@ -21,6 +21,10 @@ const BATCH_SIZE: usize = 1200;
 /// A batch that is being admitted, one that has been read, and one on its way. It must never
 /// shrink: see `Link::subscribe`.
 const PREFETCH: u16 = 3 * BATCH_SIZE as u16;
+/// About 5 ms of parsing.
+const LIGHT_BATCH_BYTES: usize = 1 << 20;
+/// After losing this many races in a row, a batch pauses between attempts and says so.
+const QUIET_RACES: u32 = 10;
 /// If the sender takes nothing for this long, the deliveries in hand go back to the broker.
 const SENDER_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -123,19 +127,39 @@ impl Intake {
             if batch.len() > BATCH_SIZE / 4 {
                 backend.note_full_batch();
             }
-            let (started, deliveries) = (SystemTime::now(), batch.iter().map(Seen::of).collect());
-            let mut inputs = Vec::with_capacity(batch.len());
-            for delivery in batch {
-                let in_doubt = delivery.redelivered && is_record_incomplete;
-                let source = if in_doubt { Source::InDoubt } else { Source::New };
-                let (names, settings) = (&backend.broker.names, &backend.config.flows);
-                inputs.push(Input::delivered(delivery, source, self.queue, names, settings));
-            }
-            admission::screen(backend, &mut inputs).await;
+            let started = SystemTime::now();
+            let (config, names, queue) =
+                (backend.config.clone(), backend.broker.names.clone(), self.queue);
+            let is_heavy = is_heavy(&batch);
+            let parse = move || {
+                let read = |delivery: Delivery| {
+                    let in_doubt = delivery.redelivered && is_record_incomplete;
+                    let source = if in_doubt { Source::InDoubt } else { Source::New };
+                    (
+                        Seen::of(&delivery),
+                        Input::delivered(delivery, source, queue, &names, &config),
+                    )
+                };
+                batch.into_iter().map(read).unzip()
+            };
+            let (deliveries, mut inputs): (Vec<_>, Vec<_>) = if is_heavy {
+                let parsed = tokio::task::spawn_blocking(parse).await;
+                parsed.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+            } else {
+                parse()
+            };
+            admission::screen(&backend.cache, &mut inputs).await;
             place.send(Read { inputs, deliveries, started });
         }
         Ok(())
     }
+}
+
+/// Whether parsing it could keep a thread from its probes and heartbeats.
+fn is_heavy(batch: &[Delivery]) -> bool {
+    let bytes: usize = batch.iter().map(|delivery| delivery.envelope.body.len()).sum();
+    bytes > LIGHT_BATCH_BYTES
+        || batch.iter().any(|delivery| delivery.envelope.encoding() == Encoding::Gzip)
 }
 
 impl Session<'_> {
@@ -166,7 +190,7 @@ impl Session<'_> {
     async fn admit(&mut self, batch: &mut Read) -> Result<bool> {
         let (owner, name) = (self.owner, self.queue.as_str());
         let mut parts: Vec<Range<usize>> = Vec::from_iter(std::iter::once(0..batch.inputs.len()));
-        let (mut backoff, mut suspect) = (Backoff::default(), None);
+        let (mut backoff, mut suspect, mut races) = (Backoff::default(), None, 0);
         while let Some(part) = parts.pop() {
             let mut place = None;
             if self.queue.feeds_outbox() {
@@ -186,7 +210,7 @@ impl Session<'_> {
                 Err(fault) => fault,
             };
             match (&fault, &mut batch.inputs[part.clone()]) {
-                (Fault::Raced, _) => {}
+                (Fault::Raced, _) if races < QUIET_RACES => races += 1,
                 (Fault::Refused(_), [_, _, ..]) => {
                     let middle = part.start.midpoint(part.end);
                     parts.extend([middle..part.end, part.start..middle]);

@@ -94,7 +94,7 @@ async fn sort<'a>(
     let (mut outputs, mut letters) = (Vec::new(), Vec::new());
     for delivery @ Delivery { envelope, .. } in batch {
         let route = if queue.name == "hold.returns" { Route::Return } else { Route::Exact };
-        let run = Origin::of(&envelope.body).run.map(|run| run.key());
+        let run = Origin::of(&envelope.readable_body()).run.map(|run| run.key());
         let entry = Entry::new(route, run, envelope.release());
         match (stamp(delivery), admission::own_event(envelope)) {
             (Some(stamp), Some(event)) if committed.contains(&stamp) && route == Route::Exact => {

@@ -1,6 +1,7 @@
 //! The guarantee under faults. Tests that take long are ignored by `make test` and run by `make chaos`.
 
 mod broker;
+mod changes;
 mod checker;
 mod cluster;
 mod downstream;

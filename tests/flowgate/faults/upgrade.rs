@@ -67,6 +67,34 @@ async fn its_tables_open_whole() {
 }
 
 #[tokio::test]
+async fn what_it_remembered_still_counts_under_any_routing_key() {
+    let (gate, old) = started_by_version_1().await;
+    let keyed = |message: Message| {
+        let key = format!("{}.shop", message.key);
+        message.under_key(&key)
+    };
+    let order = |run, state| keyed(record(run, "order", json!({"state": state})));
+    let unchanged =
+        |run| [record(run, "a", json!({"n": 1.50, "list": []})), page(run, 1)].map(keyed);
+    let nameless =
+        [record("monday", "", json!({"n": 1})), record("monday", "", json!({"seq": 1}))].map(keyed);
+    let monday = [&unchanged("monday")[..], &nameless].concat();
+    gate.pass(monday.clone()).await;
+    for state in ["open", "paid"] {
+        assert_eq!(gate.pass([order("monday", state)]).await.len(), 1);
+    }
+    old.terminate().await;
+
+    gate.add_worker().await;
+    let again =
+        [&monday[..], &unchanged("tuesday"), &[order("monday", "paid"), order("tuesday", "paid")]];
+    assert!(gate.pass(again.concat()).await.is_empty());
+    let deleted = unchanged("wednesday")[0].clone().under_key("flow.record.deleted");
+    let out = gate.pass([order("monday", "open"), deleted]).await;
+    assert_eq!(keys(&out), ["flow.record.shop", "flow.record.deleted"]);
+}
+
+#[tokio::test]
 async fn what_it_held_comes_out_unmarked_and_with_its_properties() {
     let (gate, old) = started_by_version_1().await;
     old.terminate().await;

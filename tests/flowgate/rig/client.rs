@@ -162,6 +162,15 @@ impl Amqp {
         Some(queue.message_count())
     }
 
+    /// Leaves the first message marked as redelivered.
+    pub async fn take_and_hand_back(&self, queue: &str) {
+        let channel = self.channel().await;
+        let consume =
+            channel.basic_consume(queue.into(), "".into(), Default::default(), Default::default());
+        consume.await.unwrap().next().await.unwrap().unwrap();
+        channel.close(200, "done".into()).await.unwrap();
+    }
+
     pub async fn exists(&self, queue: &str) -> bool {
         self.try_depth(queue).await.is_some()
     }

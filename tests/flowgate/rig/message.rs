@@ -1,5 +1,7 @@
 //! Messages, going in or coming out.
 
+use std::io::Write;
+
 use lapin::BasicProperties;
 use serde_json::{Value, json};
 
@@ -32,6 +34,17 @@ impl Message {
         let mut body = self.json();
         body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
         Self { body: body.to_string().into(), ..self }
+    }
+
+    pub fn under_key(self, key: &str) -> Self {
+        Self { key: key.to_owned(), ..self }
+    }
+
+    pub fn gzipped(self) -> Self {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        encoder.write_all(&self.body).unwrap();
+        let properties = self.properties.with_content_encoding("gzip".into());
+        Self { body: encoder.finish().unwrap(), properties, ..self }
     }
 
     pub fn expiring_in(self, millis: u32) -> Self {

@@ -322,7 +322,7 @@ impl Rig {
         let ns = &env["NAMESPACE"];
         let channel = Amqp::new(&env["AMQP_URL"]).try_channel().await?;
         let names = "flows commands cleanup dead hold.flows hold.commands hold.returns sink other classic \
-            in out tick return onward notes send.flows send.commands return.flows return.commands theirs";
+            in out tick tick.flows tick.commands return onward notes send.flows send.commands return.flows return.commands theirs";
         for name in names.split(' ') {
             channel.queue_delete(format!("{ns}.{name}").into(), Default::default()).await?;
             channel.exchange_delete(format!("{ns}.{name}").into(), Default::default()).await?;

@@ -1,1 +1,1 @@
-UPDATE clock SET passed = $1 WHERE $1 > passed AND $1 <= clock_timestamp()
+UPDATE ticks SET passed = $2 WHERE lane = $1 AND $2 > passed AND $2 <= clock_timestamp()

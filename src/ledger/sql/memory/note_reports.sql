@@ -1,9 +1,7 @@
 WITH reports AS (
-    SELECT item, max(memory) AS memory, bool_and(failed) AS failed
-    FROM unnest($1::uuid[], $2::float8[], $3::bool[]) AS report (item, memory, failed)
-    GROUP BY item
+    SELECT * FROM unnest($1::uuid[], $2::timestamptz[]) AS report (item, failed_until)
 ), mended AS (
-    DELETE FROM failures WHERE item IN (SELECT item FROM reports WHERE NOT failed)
+    DELETE FROM failures WHERE item IN (SELECT item FROM reports WHERE failed_until IS NULL)
 )
-INSERT INTO failures SELECT item, now() + make_interval(secs => memory) FROM reports WHERE failed
+INSERT INTO failures SELECT item, failed_until FROM reports WHERE failed_until IS NOT NULL
 ON CONFLICT DO NOTHING

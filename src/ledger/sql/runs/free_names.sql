@@ -1,0 +1,1 @@
+DELETE FROM runs WHERE cleanup = ANY($1) AND restarts

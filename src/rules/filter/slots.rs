@@ -1,0 +1,167 @@
+//! Rule 1: a slot counts once toward its run's total, and a repeat of its content is a duplicate.
+
+use chrono::{DateTime, Utc};
+use uuid::Uuid;
+
+use super::{Candidate, Filter, Verdict};
+use crate::message::{Item, ItemKey, Key, RouteHash, RunKey, Version};
+
+pub type SlotName = (RunKey, Key);
+
+/// Rule 1's answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Claim {
+    /// It fills an empty slot.
+    First,
+    /// Other content for a slot that is filled.
+    Update,
+    Repeat,
+}
+
+/// A row of a run's slots.
+///
+/// A slot that an id names holds its latest content. Any other holds its first, and each later one
+/// has a row of its own. A run that rule 2 does not apply to also has a row for each id's version.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Slot {
+    pub item: ItemKey,
+    /// `None` in what version 1 stored, which matches any routing key.
+    pub route: Option<RouteHash>,
+    pub revision: i32,
+    pub expires_at: Option<DateTime<Utc>>,
+    pub version: Option<Version>,
+}
+
+impl Slot {
+    fn holds(&self, item: &Item) -> bool {
+        self.item == item.key && self.route.is_none_or(|route| route == item.route)
+    }
+}
+
+impl Candidate<'_> {
+    pub fn slot_name(&self) -> SlotName {
+        (self.message.run, self.message.item.slot.clone())
+    }
+
+    /// The row that says that a slot has had this content after its first.
+    fn revision_name(&self, route: RouteHash) -> SlotName {
+        (self.message.run, Key::revision(self.message.item.key.under(route)))
+    }
+
+    /// Where version 1 kept this content, if it has neither `seq` nor an id.
+    fn keyless_slot_name(&self) -> Option<SlotName> {
+        let (message, item) = (self.message, &self.message.item);
+        let slot = |route| Key::of_content(message.kind, item.content, route);
+        (self.place.has_keyless_slots
+            && item.route != RouteHash::BARE
+            && item.slot == slot(item.route))
+        .then(|| (message.run, slot(RouteHash::BARE)))
+    }
+
+    /// A row for this message. In an endless run it expires.
+    pub(super) fn new_slot(&self, now: DateTime<Utc>) -> Slot {
+        Slot {
+            item: self.message.item.key,
+            route: Some(self.message.item.route),
+            revision: 0,
+            expires_at: self.place.is_endless.then(|| now + self.rules.slot_life.0),
+            version: None,
+        }
+    }
+}
+
+impl Filter {
+    /// The rows that are worth reading, besides its own slot, once that has been loaded.
+    pub fn further_slots(&self, candidate: &Candidate<'_>) -> Vec<SlotName> {
+        let Candidate { message, place, .. } = candidate;
+        let mut names = Vec::from_iter(candidate.keyless_slot_name());
+        names.extend(candidate.version_name());
+        // Where slots expire, a later content can outlast the first.
+        let may_have_revisions =
+            message.name.is_default() || self.slots.get(&candidate.slot_name()).is_some();
+        if may_have_revisions && !message.item.is_named_by_id() {
+            names.push(candidate.revision_name(message.item.route));
+        }
+        if may_have_revisions && place.has_keyless_slots {
+            names.push(candidate.revision_name(RouteHash::BARE));
+        }
+        names
+    }
+
+    /// A slot stops expiring when its run gets a total.
+    pub(super) fn live_slot(&self, candidate: &Candidate<'_>, name: &SlotName) -> Option<&Slot> {
+        let has_expired = |slot: &&Slot| slot.expires_at.is_some_and(|at| at <= self.now);
+        self.slots.get(name).filter(|slot| !(candidate.place.is_endless && has_expired(slot)))
+    }
+
+    /// With `is_change_back`, a message passes on to rule 2 even if it equals its slot's content.
+    pub(super) fn claim_slot(
+        &mut self,
+        candidate: &Candidate<'_>,
+        is_change_back: bool,
+    ) -> Verdict {
+        let (message, name) = (candidate.message, candidate.slot_name());
+        let repeat = |revision| Verdict::new(Claim::Repeat, message.public_id(revision));
+        let Some(slot) = self.live_slot(candidate, &name).cloned() else {
+            if candidate.keyless_slot_name().is_some_and(|name| self.is_keyless(&name)) {
+                return repeat(0);
+            }
+            return self.replace(candidate, name, Claim::First, candidate.new_slot(self.now));
+        };
+        if slot.holds(&message.item) && !(is_change_back && message.item.is_named_by_id()) {
+            if slot.route.is_none() && message.item.is_named_by_id() && !candidate.in_doubt {
+                self.slots.update(&name, |slot| slot.route = Some(message.item.route));
+            }
+            return repeat(slot.revision);
+        }
+        let version_1_had_it = self.is_keyless(&candidate.revision_name(RouteHash::BARE));
+        if message.item.is_named_by_id() {
+            // Version 1 did not record which content was the latest. The upgrade worked that out
+            // where it could, and gave those slots a revision.
+            if version_1_had_it
+                && slot.route.is_none()
+                && (slot.revision == 0 || candidate.in_doubt)
+            {
+                return repeat(0);
+            }
+            return self.replace(candidate, name, Claim::Update, candidate.new_slot(self.now));
+        }
+        let revision = candidate.revision_name(message.item.route);
+        if version_1_had_it || self.live_slot(candidate, &revision).is_some() {
+            return repeat(0);
+        }
+        let rows_added = self.slots.put(revision, candidate.new_slot(self.now)).into();
+        Verdict { rows_added, ..Verdict::new(Claim::Update, message.public_id(0)) }
+    }
+
+    /// For a stale message. It counts toward the total, but no later message is compared with it.
+    pub(super) fn fill_slot(&mut self, candidate: &Candidate<'_>) -> Verdict {
+        let name = candidate.slot_name();
+        if self.live_slot(candidate, &name).is_some() {
+            return Verdict::new(Claim::Repeat, candidate.message.public_id(0));
+        }
+        let empty = Slot { item: ItemKey(Uuid::nil()), ..candidate.new_slot(self.now) };
+        self.replace(candidate, name, Claim::First, empty)
+    }
+
+    /// Each content that a slot is given has a revision, and so an id, of its own.
+    fn replace(
+        &mut self,
+        candidate: &Candidate<'_>,
+        name: SlotName,
+        claim: Claim,
+        new: Slot,
+    ) -> Verdict {
+        let revision = self.slots.get(&name).map_or(0, |old| old.revision.wrapping_add(1));
+        let is_added = self.slots.put(name, Slot { revision, ..new });
+        Verdict {
+            rows_added: is_added.into(),
+            replaces_content: !is_added,
+            ..Verdict::new(claim, candidate.message.public_id(revision))
+        }
+    }
+
+    fn is_keyless(&self, name: &SlotName) -> bool {
+        self.slots.get(name).is_some_and(|slot| slot.route.is_none())
+    }
+}
