@@ -35,24 +35,23 @@ pub struct Swept {
 }
 
 /// Sweeps each configured connection once for all targets. One that fails does not stop the rest.
-/// A key that could also belong to one of the `spared` flows stays.
-pub async fn sweep(
+/// A key that could also belong to one of the `spared` flows stays, unless it is swept for that flow.
+pub async fn sweep<'a>(
     config: &Config,
     targets: &[Target],
-    spared: &[String],
+    spared: &'a [String],
     dry_run: bool,
 ) -> HashMap<i64, Swept> {
     let mut figures: HashMap<_, _> =
         targets.iter().map(|target| (target.cleanup, Swept::default())).collect();
     for settings in &config.cleanup.connections {
-        let keys_of = |flow_id| {
-            config
-                .cleanup
-                .patterns
-                .iter()
-                .map(move |pattern| Glob::new(&settings.prefix, pattern, flow_id, None))
+        let keys_of = |flow_id: &'a String| {
+            let patterns = config.cleanup.patterns.iter();
+            patterns.map(move |pattern| {
+                (flow_id.as_str(), Glob::new(&settings.prefix, pattern, flow_id, None))
+            })
         };
-        let spared = spared.iter().map(String::as_str).flat_map(keys_of).collect();
+        let spared = spared.iter().flat_map(keys_of).collect();
         let mut sweep = Sweep {
             searches: searches(config, settings, targets),
             spared,
@@ -77,13 +76,18 @@ pub async fn sweep(
     figures
 }
 
-struct Search {
+struct Search<'a> {
     glob: Glob,
+    flow_id: &'a str,
     cleanup: i64,
     keys: i64,
 }
 
-fn searches(config: &Config, settings: &SweepConnection, targets: &[Target]) -> Vec<Search> {
+fn searches<'a>(
+    config: &Config,
+    settings: &SweepConnection,
+    targets: &'a [Target],
+) -> Vec<Search<'a>> {
     let mut globs = HashMap::new();
     for (target, pattern) in
         targets.iter().flat_map(|t| config.cleanup.patterns.iter().map(move |p| (t, p)))
@@ -96,31 +100,47 @@ fn searches(config: &Config, settings: &SweepConnection, targets: &[Target]) -> 
             _ => Vec::new(),
         };
         for run_id in run_ids {
-            globs.insert(
-                Glob::new(&settings.prefix, pattern, &target.flow_id, run_id),
-                target.cleanup,
-            );
+            globs.insert(Glob::new(&settings.prefix, pattern, &target.flow_id, run_id), target);
         }
     }
-    globs.into_iter().map(|(glob, cleanup)| Search { glob, cleanup, keys: 0 }).collect()
+    globs
+        .into_iter()
+        .map(|(glob, target)| Search {
+            glob,
+            flow_id: &target.flow_id,
+            cleanup: target.cleanup,
+            keys: 0,
+        })
+        .collect()
 }
 
-struct Sweep {
-    searches: Vec<Search>,
-    spared: Vec<Glob>,
+struct Sweep<'a> {
+    searches: Vec<Search<'a>>,
+    /// Open flows, each with what its keys could be.
+    spared: Vec<(&'a str, Glob)>,
     dry_run: bool,
     /// On a dry run a key stays, so `SCAN` or a second pattern may come upon it again.
     counted: HashSet<Vec<u8>>,
 }
 
-impl Sweep {
+impl Sweep<'_> {
+    /// Whether the search at this position may delete a key.
+    fn takes(&self, at: usize, key: &[u8]) -> bool {
+        let Search { glob, flow_id, .. } = &self.searches[at];
+        let could_own = |(other, keys): &(&str, Glob)| {
+            other != flow_id && other.starts_with(flow_id) && keys.matches(key)
+        };
+        glob.matches(key) && !self.spared.iter().any(could_own)
+    }
+
     async fn run(&mut self, config: &Config, settings: &SweepConnection) -> Result<()> {
         let open = Connection::open(&settings.url, settings.database, config.ca_pem.as_deref());
         let mut connection = Server::Redis.within(PATIENT_TIMEOUT, open).await?;
         let heads =
             self.searches.iter().enumerate().map(|(at, search)| (at, search.glob.head().to_vec()));
-        let (exact, wild): (Vec<_>, Vec<_>) =
+        let (mut exact, wild): (Vec<_>, Vec<_>) =
             heads.partition(|(at, _)| self.searches[*at].glob.is_exact());
+        exact.retain(|(at, key)| self.takes(*at, key));
         self.delete(&mut connection, exact).await?;
         if wild.is_empty() {
             return Ok(());
@@ -130,9 +150,10 @@ impl Sweep {
             let mut cursor = 0;
             loop {
                 let (next, keys) = scan(&mut connection, &node, cursor, &index.pattern).await?;
-                let found = keys
-                    .into_iter()
-                    .filter_map(|key| Some((index.find(&self.searches, &key)?, key)));
+                let found = keys.into_iter().filter_map(|key| {
+                    let at = index.candidates(&key).find(|&at| self.takes(at, &key))?;
+                    Some((at, key))
+                });
                 self.delete(&mut connection, found.collect()).await?;
                 cursor = next;
                 if cursor == 0 {
@@ -149,7 +170,6 @@ impl Sweep {
         connection: &mut Connection,
         mut keys: Vec<(usize, Vec<u8>)>,
     ) -> Result<()> {
-        keys.retain(|(_, key)| !self.spared.iter().any(|glob| glob.matches(key)));
         keys.retain(|(_, key)| !self.dry_run || self.counted.insert(key.clone()));
         keys.sort_unstable();
         let (owners, groups): (Vec<usize>, Vec<Vec<_>>) = keys
@@ -205,9 +225,9 @@ impl Index {
         Self { lengths: by_head.keys().map(Vec::len).collect(), by_head, pattern }
     }
 
-    fn find(&self, searches: &[Search], key: &[u8]) -> Option<usize> {
+    fn candidates(&self, key: &[u8]) -> impl Iterator<Item = usize> {
         let candidates =
             self.lengths.range(..=key.len()).filter_map(|&length| self.by_head.get(&key[..length]));
-        candidates.flatten().copied().find(|&at| searches[at].glob.matches(key))
+        candidates.flatten().copied()
     }
 }

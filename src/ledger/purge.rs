@@ -155,7 +155,7 @@ impl Tx {
     pub async fn namesakes(&mut self, flow_ids: &[&String]) -> Result<Vec<String>> {
         let select = "SELECT DISTINCT flow_id FROM unnest($1::text[]) AS id, LATERAL (
                 SELECT flow_id FROM runs WHERE closed_at IS NULL AND flow_id > id AND flow_id < id || chr(127)
-            ) AS longer WHERE substr(flow_id, length(id) + 1, 1) !~ '[[:alnum:]]' AND flow_id <> ALL($1)";
+            ) AS longer WHERE substr(flow_id, length(id) + 1, 1) !~ '[[:alnum:]]'";
         Ok(query_scalar(select).bind(flow_ids).fetch_all(self.sql()).await?)
     }
 

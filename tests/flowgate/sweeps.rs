@@ -129,3 +129,35 @@ async fn a_flow_whose_id_goes_on_after_the_separator_keeps_its_keys() {
     gate.env.retain(|key, _| !key.starts_with("CLEANUP"));
     gate.cli("cleanup f:eu").await.expect(2).says("the workers sweep");
 }
+
+#[tokio::test]
+async fn a_flow_that_is_cleaned_beside_a_run_of_its_open_namesake_spares_its_keys() {
+    let patterns = r#"["flow:{flow_id}:*", "flow:{flow_id}:run:{run_id}"]"#;
+    let servers = Servers::with(&["redis"]).await;
+    let url = servers.url("REDIS");
+    let settings = [
+        ("REDIS_URL", &*url),
+        ("CLEANUP__CONNECTIONS", "[{name = 'default'}]"),
+        ("CLEANUP__PATTERNS", patterns),
+    ];
+    let gate = Rig::with(&settings).await;
+    let of = |flow: &str, message: Message| message.and(json!({"flow_id": flow}));
+    let runs = [("sync", "done"), ("sync:eu", "done"), ("sync:eu", "open")];
+    gate.pass(runs.map(|(flow, run)| of(flow, expect(run, json!({"records": 0}))))).await;
+    set(
+        &url,
+        &[
+            "flow:sync:cursor",
+            "flow:sync:eu:cursor",
+            "flow:sync:eu:run:done",
+            "flow:sync:eu:run:open",
+        ],
+    );
+    // So that both requests are taken in one batch.
+    gate.stop_workers().await;
+    gate.send_all(["sync", "sync:eu"].map(|flow| of(flow, finished("done")))).await;
+    gate.add_worker().await;
+    gate.event("flow.cleaned").await;
+    gate.event("flow.cleaned").await;
+    assert_eq!(left(&url), ["flow:sync:eu:cursor", "flow:sync:eu:run:open"]);
+}
