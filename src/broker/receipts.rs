@@ -46,7 +46,7 @@ pub enum OldReceipts {
     /// The owner is alive, or another successor is reading them.
     InUse,
     /// Nobody else can read them while this is kept.
-    Read { receipts: Vec<Receipt>, _exclusive: Exclusive },
+    Read { receipts: Vec<Receipt>, _exclusive: Box<Exclusive> },
     /// The queue is gone, or its node is.
     Unreadable,
 }
@@ -149,7 +149,7 @@ impl Link {
                 // Markers that piled up would push the receipts out.
                 channel.basic_ack(tag, BasicAckOptions::default()).await?;
                 if marker == own_marker {
-                    return Ok(OldReceipts::Read { receipts, _exclusive: exclusive });
+                    return Ok(OldReceipts::Read { receipts, _exclusive: Box::new(exclusive) });
                 }
             } else if let Some(batch) = envelope.header(BATCH_HEADER) {
                 let id = envelope.public_id().map(String::from);

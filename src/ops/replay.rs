@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::SystemTime;
 
 use anyhow::{Result, bail};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::letters::envelope;
 use super::{BadRequest, Ops, Selection, persist};
 use crate::admission::{self, Input, Reading, Source};
+use crate::broker::Envelope;
 use crate::fault::{self, Fault};
 use crate::ledger::letters::StoredLetter;
-use crate::message::{MAX_BODY, Reason, Refusal};
+use crate::message::{Kind, MAX_BODY, Reason, Refusal};
 use crate::rules::Decision;
 
 /// Changes to make to one letter as it is replayed.
@@ -153,6 +155,22 @@ impl Ops {
         Ok(queues)
     }
 
+    /// A letter that was admitted is not judged again, so this checks that it is still what it was.
+    fn edit_body(&self, envelope: &mut Envelope, body: &str) -> Result<(), Refusal> {
+        let was_json = serde_json::from_slice::<IgnoredAny>(&envelope.readable_body()).is_ok();
+        envelope.replace_body(body.to_owned());
+        if Kind::of(&envelope.routing_key).is_some() {
+            if let Reading::Letter { refusal, .. } = Reading::of(envelope, None, self.config()) {
+                return Err(refusal);
+            }
+        } else if was_json && let Err(error) = serde_json::from_str::<IgnoredAny>(body) {
+            return Err(
+                Refusal::new(Reason::Invalid, "the edited body is not valid JSON").with(error)
+            );
+        }
+        Ok(())
+    }
+
     fn input(
         &self,
         mut letter: StoredLetter,
@@ -161,16 +179,16 @@ impl Ops {
     ) -> Result<Input> {
         let mut envelope = envelope(&mut letter)?;
         envelope.drop_unreadable();
-        if let Some(body) = &edit.body {
-            envelope.replace_body(body.clone());
-        }
+        let bad_edit =
+            edit.body.as_ref().and_then(|body| self.edit_body(&mut envelope, body).err());
         envelope.routing_key = edit.routing_key.clone().unwrap_or(envelope.routing_key);
-        let reading = match (letter.admitted, letter.row.queue) {
-            (false, _) => Reading::of(&envelope, None, self.config()),
-            (true, Some(queue)) if !queues[&queue] => {
+        let reading = match (letter.admitted, bad_edit, letter.row.queue) {
+            (false, ..) => Reading::of(&envelope, None, self.config()),
+            (true, Some(refusal), _) => refusal.into(),
+            (true, None, Some(queue)) if !queues[&queue] => {
                 Refusal::new(Reason::Rejected, format!("queue {queue} no longer exists")).into()
             }
-            (true, queue) => envelope
+            (true, None, queue) => envelope
                 .check_resendable()
                 .map_or_else(Reading::from, |()| Reading::Admitted { queue }),
         };

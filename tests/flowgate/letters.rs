@@ -177,3 +177,23 @@ async fn a_nul_in_the_note_of_a_death_does_not_block_the_dead_queue() {
         .await;
     assert_eq!(stored, [r"q\0 k\0"]);
 }
+
+#[tokio::test]
+async fn an_edit_of_an_unroutable_letter_neither_loses_it_nor_sends_what_is_not_json() {
+    let gate = Rig::start().await;
+    gate.delete_sink().await;
+    gate.send(record("r", "a", json!({"expected": {"records": 1}}))).await;
+    gate.letters(2).await;
+    for id in [1, 2] {
+        gate.cli_with(&format!("dlq replay {id} --body -"), "{")
+            .await
+            .expect(4)
+            .says("not valid JSON");
+    }
+    for key in ["flow.records.us", ""] {
+        let is_record = |letter: &&serde_json::Value| letter["routing_key"] != "flow.completed";
+        let id = gate.letters(2).await.iter().find(is_record).unwrap()["id"].clone();
+        gate.cli(&format!("dlq replay {id} --routing-key={key}")).await.expect(0);
+        assert_has(&gate.letters(2).await[1], json!({"reason": "unroutable", "routing_key": key}));
+    }
+}
