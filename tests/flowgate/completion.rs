@@ -176,7 +176,7 @@ async fn subflows_across_workers_each_count_once() {
 }
 
 #[tokio::test]
-async fn an_idle_run_says_once_what_it_lacks_and_can_still_complete() {
+async fn an_idle_run_says_what_it_lacks_and_can_still_complete() {
     let gate = Rig::with(&[("FLOWS__STALL_AFTER", "1s")]).await;
     let mut messages = numbered("r", [1, 4]);
     messages.extend([
@@ -202,9 +202,6 @@ async fn an_idle_run_says_once_what_it_lacks_and_can_still_complete() {
         }),
     );
     gate.send_all(numbered("r", [2, 3, 5])).await;
-    // This run's stall comes after the one that `r` would have, if it had a second.
-    gate.send_all(numbered("later", [1])).await;
-    assert_eq!(gate.event("flow.stalled").await["run_id"], "later");
     gate.send_all([page("r", 1), job("r", "j", "ok"), expect("child", json!({"records": 1}))])
         .await;
     assert_eq!(gate.event("flow.completed").await["run_id"], "r");

@@ -84,7 +84,7 @@ async fn the_documented_permissions_are_enough() {
     for words in ["doctor", "cleanup --expired", "cleanup f --dry-run", "stats"] {
         Ran::of(gate.command(&settings), words.split(' '), "").await.expect(0);
     }
-    assert!(!worker.log().contains("WARN"), "{}", worker.log());
+    worker.assert_no_warning();
 }
 
 #[tokio::test]

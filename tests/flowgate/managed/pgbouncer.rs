@@ -34,7 +34,7 @@ async fn the_guarantee_holds_through_transaction_pooling() {
     gate.bind_sink().await;
     does_the_main_job(&gate, "r").await;
     gate.cli("stats").await.expect(0);
-    assert!(!gate.worker().log().contains("WARN"), "{}", gate.worker().log());
+    gate.worker().assert_no_warning();
     gate.stop_workers().await;
     let published = gate.under_load(Load::default(), kill_at_random(&gate, 6, 1)).await;
     // The checker's own queries need a session.

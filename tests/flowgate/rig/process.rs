@@ -53,6 +53,14 @@ impl Worker {
         self.0.log.lock().unwrap().clone()
     }
 
+    /// An old broker always earns one, which does not count.
+    pub fn assert_no_warning(&self) {
+        let log = self.log();
+        let is_warning =
+            |line: &str| line.contains("WARN") && !line.contains("before RabbitMQ 4.0");
+        assert!(!log.lines().any(is_warning), "{log}");
+    }
+
     /// Waits for a log line with this message.
     pub async fn logged(&self, message: &str) -> Value {
         let find = async || {
