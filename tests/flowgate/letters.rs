@@ -60,7 +60,7 @@ async fn a_run_shows_what_blocks_it_and_an_edited_replay_completes_it_once() {
 async fn a_replay_is_judged_by_the_workers_rules() {
     let mut gate = Rig::with(&[("FLOWS__IGNORE", r#"["/at"]"#)]).await;
     gate.env.remove("FLOWS__IGNORE");
-    let misrouted = Message { key: "flow.recrod".to_owned(), ..record("r", "a", json!({"at": 2})) };
+    let misrouted = record("r", "a", json!({"at": 2})).under_key("flow.recrod");
     gate.pass([record("r", "a", json!({"at": 1})), misrouted]).await;
     assert_has(
         &gate.letters(1).await[0],

@@ -91,11 +91,8 @@ async fn a_kill_at_each_step_of_a_replay() {
     let gate = Rig::start().await;
     for (n, (server, trap)) in both_sides(steps).enumerate() {
         let run = n.to_string();
-        gate.send(Message {
-            key: "misrouted".to_owned(),
-            ..record(&run, &run, json!({"expected": {"records": 1}}))
-        })
-        .await;
+        gate.send(record(&run, &run, json!({"expected": {"records": 1}})).under_key("misrouted"))
+            .await;
         gate.letters(1).await;
         let replay = "dlq replay --all --yes --routing-key flow.record";
         let mut command = gate.command(&[]);

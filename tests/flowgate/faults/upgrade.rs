@@ -38,7 +38,7 @@ async fn its_tables_open_whole() {
     let (gate, old) = started_by_version_1().await;
     let run = |name| ["a", "b"].map(|id| record(name, id, json!({"expected": {"records": 3}})));
     let named = command("kiosk", "restart").and(json!({"command_id": "c"}));
-    let misrouted = Message { key: "flow.recrod".to_owned(), ..record("monday", "c", json!({})) };
+    let misrouted = record("monday", "c", json!({})).under_key("flow.recrod");
     assert_eq!(
         gate.pass(run("monday").into_iter().chain([named.clone(), misrouted])).await.len(),
         3
