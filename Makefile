@@ -15,7 +15,7 @@ test: released ## Every test but the long fault tests
 
 CHAOS = cargo test --locked --release --test flowgate -- --include-ignored --nocapture --test-threads 1
 chaos: released ## Every fault test, with 1,000 kills; then worker kills on Debian's RabbitMQ 3.10
-	$(SERVERS) $(CHAOS) faults::
+	$(SERVERS) $(CHAOS) faults:: under_kills
 	SERVERS_FROM=debian $(SERVERS) $(CHAOS) faults::steps sigkill_at_random thirty_kills is_full_throughout
 
 bench: ## Time flowgate beside two baselines; BENCH picks scenarios

@@ -52,6 +52,9 @@ pub enum Fault {
     /// Another worker owns the lane now: stop working on it.
     #[error("another worker has taken the lane")]
     LaneLost,
+    /// The broker lacks an exchange or a plugin that a lane needs: say so, and go on with the others.
+    #[error("{0}")]
+    Unwired(String),
     /// Something in this batch is refused every time: split it to find which.
     #[error("PostgreSQL refused it: {0}")]
     Refused(String),

@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
-use super::others::resend;
+use super::others::{COMMANDS, resend};
 use super::{Decided, Input, Reading, Source};
 use crate::broker::Route;
 use crate::fault::Result;
@@ -11,7 +11,7 @@ use crate::ledger::Tx;
 use crate::ledger::audit::About;
 use crate::ledger::commands::Relatives;
 use crate::message::event::{Answer, AnswerOutcome, Event, Skipped};
-use crate::message::{CommandRequest, CommandState, Kind, LaneName, Message, Reason, Refusal};
+use crate::message::{CommandRequest, CommandState, Identifiable, Kind, Message, Reason, Refusal};
 use crate::outbox::{Entry, Output};
 use crate::rules::commands::{Asked, Book};
 use crate::rules::{CommandSettings, Decision};
@@ -55,7 +55,7 @@ pub async fn decide<'a>(
             }
             Step::Replay(id, queue) => {
                 let decision = book.replay(id, envelope.expiration(), queue.is_some());
-                outputs.extend(decision.is_forward().then(|| resend(envelope, queue, None)));
+                outputs.extend(decision.is_forward().then(|| resend(&inputs[index], queue, None)));
                 (id, decision)
             }
         };
@@ -90,7 +90,7 @@ fn step(input: &Input) -> Option<Step<'_>> {
                 None => {
                     matches!(refusal.reason, Reason::Unroutable | Reason::Expired | Reason::Dropped)
                 }
-                Some(_) => envelope.last_death().is_some_and(|(_, why, _)| why == "expired"),
+                Some(_) => envelope.last_death().is_some_and(|death| death.reason == "expired"),
             };
             Some(Step::Undelivered(forwarded_id().filter(|_| never_arrived)?, refusal))
         }
@@ -110,12 +110,12 @@ fn request<'a>(
     let CommandRequest { agent_id, command_type, answer_to, .. } = asked.request;
     // An id that was made up for a command that did not go out names nothing.
     let id = (asked.request.id.is_some() || decision.is_forward()).then_some(asked.id);
-    let reply = |event: Event| Output::Reply(event.into(), input.envelope.correlation_id());
+    let reply = |event: Event| Output::Event(event.into(), input.envelope.correlation_id());
 
     let mut outputs = Vec::new();
     if let Some(id) = id.as_ref().filter(|_| decision.is_forward()) {
         let message = input.envelope.forward(id).with_message_id(id);
-        outputs.push(Output::Message(LaneName::COMMANDS, Entry::new(Route::Exact, None, message)));
+        outputs.push(Output::Message(&COMMANDS, Entry::new(Route::Exact, None, message)));
     }
     if let Some(original) = decision.duplicate_of() {
         outputs.push(reply(Event::CommandSkipped(Skipped {

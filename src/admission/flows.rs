@@ -2,20 +2,15 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use uuid::Uuid;
-
 use super::{Decided, Input, Marks, Source};
-use crate::broker::Route;
 use crate::cache::Mark;
 use crate::config::Delivery;
 use crate::fault::{Fault, Result};
 use crate::ledger::Tx;
 use crate::ledger::audit::About;
-use crate::message::event::Event;
-use crate::message::{FlowMessage, Kind, LaneName, MessageId, Refusal, RunName, SlotKey};
-use crate::outbox::{Entry, Output};
+use crate::message::{FlowMessage, Kind, MessageId, Refusal, RunName, SlotKey};
 use crate::rules::filter::{Candidate, Filter, Slot, Verdict};
-use crate::rules::{Decision, FlowSettings, Runs};
+use crate::rules::{Decision, FlowSettings, RunEvent, Runs};
 
 /// The batch's messages for runs, each with the rules' verdict.
 pub struct Claims<'a> {
@@ -73,7 +68,7 @@ impl<'a> Claims<'a> {
             let (message, verdict) =
                 (entered.candidate.message, claims.filter.judge(&entered.candidate));
             claims.runs.enter(message).map_err(|_| Fault::Raced)?;
-            let late = claims.runs.count(message, &verdict);
+            let late = claims.runs.count(message, &verdict, &entered.input.lane.name);
             claims.judged.push(Judged { entered, verdict, late });
         }
         tx.save_filter(&claims.filter).await?;
@@ -146,8 +141,9 @@ impl<'a> Claims<'a> {
         for Judged { entered: Entered { index, input, candidate }, verdict, late } in &self.judged {
             let message = candidate.message;
             let decision = verdict.decision(message.kind, *late);
-            let output =
-                decision.is_forward().then(|| forward(input, message, verdict.id, delivery));
+            let output = decision
+                .is_forward()
+                .then(|| input.forward(verdict.id, Some(message.run), delivery));
             let about = About { against: verdict.against, ..about(message, verdict.id) };
             decided.push(Decided {
                 index: *index,
@@ -168,11 +164,10 @@ impl<'a> Claims<'a> {
     ///
     /// Closing, completing and linking a run take the same locks. If that has changed a decision
     /// since the runs were read, the batch starts over.
-    pub async fn count(self, tx: &mut Tx) -> Result<(Vec<Event>, Marks)> {
-        let refused = self.refused.iter().map(|(_, message, _)| message.slot_key).collect();
-        let mut marks = Marks { refused, ..Marks::default() };
+    pub async fn count(self, tx: &mut Tx, marks: &mut Marks) -> Result<Vec<RunEvent>> {
+        marks.refused.extend(self.refused.iter().map(|(_, message, _)| message.slot_key));
         if self.judged.is_empty() {
-            return Ok((Vec::new(), marks));
+            return Ok(Vec::new());
         }
         let keys: BTreeSet<_> =
             self.judged.iter().map(|judged| judged.entered.candidate.message.run).collect();
@@ -182,9 +177,9 @@ impl<'a> Claims<'a> {
         };
         let unchanged_runs: HashSet<_> =
             runs.iter().filter(is_as_read).map(|(key, _)| key).collect();
-        for Judged { entered: Entered { candidate, .. }, verdict, late } in &self.judged {
+        for Judged { entered: Entered { candidate, input, .. }, verdict, late } in &self.judged {
             if runs.enter(candidate.message) != Ok(candidate.place)
-                || runs.count(candidate.message, verdict) != *late
+                || runs.count(candidate.message, verdict, &input.lane.name) != *late
             {
                 return Err(Fault::Raced);
             }
@@ -210,23 +205,8 @@ impl<'a> Claims<'a> {
                 marks.filled.insert(message.slot_key, mark);
             }
         }
-        Ok((runs.events, marks))
+        Ok(runs.events)
     }
-}
-
-fn forward<'a>(
-    input: &'a Input,
-    message: &FlowMessage,
-    id: MessageId,
-    delivery: Delivery,
-) -> Output<'a> {
-    let route = match (delivery, input.source) {
-        (Delivery::Exact, _) | (_, Source::Replayed { .. }) => Route::Exact,
-        (Delivery::Direct, _) => Route::Direct,
-    };
-    let mut text = Uuid::encode_buffer();
-    let outgoing = input.envelope.forward(id.0.hyphenated().encode_lower(&mut text));
-    Output::Message(LaneName::FLOWS, Entry::new(route, Some(message.run), outgoing))
 }
 
 fn about(message: &FlowMessage, id: MessageId) -> About<'_> {

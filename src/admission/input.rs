@@ -1,21 +1,28 @@
 //! A message, read and ready to be judged.
 
 use chrono::{DateTime, Utc};
+use uuid::Uuid;
 
 use super::dead;
-use crate::broker::{Delivery, Envelope, Names};
+use crate::broker::{Delivery, Destination, Envelope, Names, Route};
 use crate::cache::Mark;
-use crate::config::Config;
+use crate::config::{self, Config};
+use crate::ledger::audit::About;
 use crate::message::{
-    self, FlowMessage, Kind, LaneName, Message, Queue, Reason, Received, Refusal,
+    self, FlowMessage, Identifiable, Kind, Lane, LaneName, Message, MessageId, Origin, PlainId,
+    Queue, Reason, Received, Refusal, RunKey, SlotKey,
 };
-use crate::outbox::Entry;
+use crate::outbox::{Entry, Output};
 
 /// One message of a batch.
 pub struct Input {
     pub envelope: Envelope,
     pub reading: Reading,
     pub source: Source,
+    /// The lane that it belongs to. For what comes through `NS.dead`, that is where it was before.
+    pub lane: Lane,
+    /// For what is not judged, as much as can be read of whose it is.
+    pub(super) origin: Option<Box<Origin>>,
     /// What Redis knows of its slot.
     pub(super) mark: Option<Mark>,
 }
@@ -47,6 +54,7 @@ pub enum Reading {
     Admitted {
         queue: Option<String>,
     },
+    /// It has come through the input of the lane with this name.
     Tick(LaneName, DateTime<Utc>),
     /// One of flowgate's own messages that nobody needs, such as an event with no listener.
     Unwanted,
@@ -59,39 +67,102 @@ impl From<Refusal> for Reading {
 }
 
 impl Input {
-    pub fn new(envelope: Envelope, reading: Reading, source: Source) -> Self {
-        Self { envelope, reading, source, mark: None }
+    pub fn new(
+        envelope: Envelope,
+        reading: Reading,
+        source: Source,
+        lane: Lane,
+        config: &Config,
+    ) -> Self {
+        let is_unjudged = matches!(reading, Reading::Letter { .. } | Reading::Admitted { .. });
+        let origin = is_unjudged.then(|| origin(&envelope, &lane, config).into());
+        Self { envelope, reading, source, lane, origin, mark: None }
     }
 
     pub fn delivered(
         delivery: Delivery,
         source: Source,
-        queue: Queue,
+        (lane, queue): (&Lane, &Queue),
         names: &Names,
         config: &Config,
     ) -> Self {
         let Delivery { exchange, mut envelope, .. } = delivery;
-        let reading = match (queue, names.local(&exchange)) {
-            (Queue::Dead, exchange) => dead::read(&mut envelope, exchange, names),
-            (_, Some(exchange)) if Names::carries_ticks(exchange) => {
-                let tick = |at| Reading::Tick(queue.lane(), at);
-                serde_json::from_slice(&envelope.body).map_or(Reading::Unwanted, tick)
+        let (lane, reading) = match names.destination(&exchange) {
+            Destination::Tick => {
+                let tick = |at| Reading::Tick(lane.name.clone(), at);
+                (
+                    lane.clone(),
+                    serde_json::from_slice(&envelope.body).map_or(Reading::Unwanted, tick),
+                )
             }
-            _ => Reading::of(&envelope, Some(queue), config),
+            destination if *queue == Queue::Dead => {
+                dead::read(&mut envelope, destination, names, config)
+            }
+            _ => (lane.clone(), Reading::of(&envelope, lane, Some(queue), config)),
         };
-        Self::new(envelope, reading, source)
+        Self::new(envelope, reading, source, lane, config)
     }
 
-    /// A message that leaves the outbox as a dead letter.
-    pub fn undelivered(entry: Entry<'_>, refusal: Refusal) -> Self {
+    /// A message that leaves a lane's outbox as a dead letter.
+    pub fn undelivered(
+        entry: Entry<'_>,
+        refusal: Refusal,
+        lane: &LaneName,
+        config: &Config,
+    ) -> Self {
         let queue = entry.message.return_queue().map(String::from);
         let reading = Reading::Letter { refusal, admitted: true, queue };
-        Self::new(entry.message.into_envelope(), reading, Source::New)
+        Self::new(
+            entry.message.into_envelope(),
+            reading,
+            Source::New,
+            config.lane(lane.clone()),
+            config,
+        )
+    }
+
+    /// Makes it a dead letter after all.
+    pub fn refuse(&mut self, refusal: Refusal, config: &Config) {
+        self.reading = refusal.into();
+        self.origin = Some(origin(&self.envelope, &self.lane, config).into());
+    }
+
+    /// It goes out for the first time. A replay always leaves a receipt.
+    pub(super) fn forward(
+        &self,
+        id: MessageId,
+        run: Option<RunKey>,
+        delivery: config::Delivery,
+    ) -> Output<'_> {
+        let route = match (delivery, self.source) {
+            (config::Delivery::Exact, _) | (_, Source::Replayed { .. }) => Route::Exact,
+            (config::Delivery::Direct, _) => Route::Direct,
+        };
+        let mut text = Uuid::encode_buffer();
+        let outgoing = self.envelope.forward(id.0.hyphenated().encode_lower(&mut text));
+        Output::Message(&self.lane.name, Entry::new(route, run, outgoing))
+    }
+
+    /// For the audit row of what is not judged.
+    pub fn about_origin(&self) -> About<'_> {
+        let origin = self.origin.as_deref().cloned().unwrap_or_default();
+        About { lane: self.lane.plain_name().map(Into::into), ..origin.into() }
     }
 
     pub(super) fn flow(&self) -> Option<&FlowMessage> {
         match &self.reading {
             Reading::Message(Message::Flow(message)) => Some(message),
+            _ => None,
+        }
+    }
+
+    /// The name of its key in Redis, if it has one.
+    pub(super) fn slot_key(&self) -> Option<SlotKey> {
+        match &self.reading {
+            Reading::Message(Message::Flow(message)) if message.kind != Kind::Expect => {
+                Some(message.slot_key)
+            }
+            Reading::Message(Message::Plain(Some(id))) => Some(id.slot_key),
             _ => None,
         }
     }
@@ -103,30 +174,59 @@ impl Input {
         }
     }
 
-    pub(super) fn kind(&self) -> Option<Kind> {
-        self.flow().map(|message| message.kind).or_else(|| Kind::of(&self.envelope.routing_key))
+    pub fn kind(&self) -> Option<Kind> {
+        match self.flow() {
+            Some(message) => Some(message.kind),
+            None if self.lane.plain_name().is_some() => Some(Kind::Plain),
+            None => Kind::of(&self.envelope.routing_key),
+        }
     }
+}
+
+fn origin(envelope: &Envelope, lane: &Lane, config: &Config) -> Origin {
+    let Some(name) = lane.plain_name() else { return Origin::of(&envelope.readable_body()) };
+    let id = config.lanes.get(name).and_then(|settings| PlainId::of(name, settings.id(), envelope));
+    Origin { subject: id.map(|id| id.subject), ..Origin::default() }
 }
 
 impl Reading {
     /// Reads a producer's message. A `CC` header can bring one to a queue that is not its own.
-    pub fn of(envelope: &Envelope, queue: Option<Queue>, config: &Config) -> Self {
-        let kind = Kind::of(&envelope.routing_key)
-            .filter(|kind| queue.is_none_or(|queue| queue == kind.queue()));
-        let read = envelope.check_properties().and_then(|()| {
-            let kind = kind.ok_or_else(|| unknown_route(envelope))?;
-            let answer_to = envelope.answer_to();
-            let received = Received {
-                routing_key: &envelope.routing_key,
-                encoding: envelope.encoding(),
-                message_id: envelope.message_id(),
-                answer_to: answer_to.as_deref(),
-                ..Received::new(kind, &envelope.body)
-            };
-            message::parse(&received, config)
+    pub fn of(envelope: &Envelope, lane: &Lane, queue: Option<&Queue>, config: &Config) -> Self {
+        let read = envelope.check_properties().and_then(|()| match lane.plain_name() {
+            Some(name) => read_plain(envelope, name, config),
+            None => read_json(envelope, queue, config),
         });
         read.map_or_else(Self::from, Self::Message)
     }
+}
+
+fn read_plain(envelope: &Envelope, lane: &str, config: &Config) -> Result<Message, Refusal> {
+    let settings = config.lanes.get(lane).ok_or_else(|| unknown_lane(lane))?;
+    message::check_size(&envelope.body)?;
+    Ok(Message::Plain(PlainId::of(lane, settings.id(), envelope)))
+}
+
+fn read_json(
+    envelope: &Envelope,
+    queue: Option<&Queue>,
+    config: &Config,
+) -> Result<Message, Refusal> {
+    let kind =
+        Kind::of(&envelope.routing_key).filter(|&kind| queue.is_none_or(|queue| queue.takes(kind)));
+    let kind = kind.ok_or_else(|| unknown_route(envelope))?;
+    let answer_to = envelope.answer_to();
+    let received = Received {
+        routing_key: &envelope.routing_key,
+        encoding: envelope.encoding(),
+        message_id: envelope.message_id(),
+        answer_to: answer_to.as_deref(),
+        ..Received::new(kind, &envelope.body)
+    };
+    message::parse(&received, config)
+}
+
+pub fn unknown_lane(lane: &str) -> Refusal {
+    Refusal::new(Reason::UnknownRoute, format!("lane {lane} is not in the settings"))
 }
 
 pub(super) fn unknown_route(envelope: &Envelope) -> Refusal {

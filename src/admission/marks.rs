@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::Input;
 use crate::cache::{Cache, Mark};
-use crate::message::{Kind, SlotKey};
+use crate::message::SlotKey;
 
 /// What Redis should be told after a commit.
 #[derive(Default)]
@@ -14,16 +14,14 @@ pub struct Marks {
     pub(super) refused: Vec<SlotKey>,
 }
 
-/// Passes the batch's records, pages and job reports through Redis.
+/// Passes the batch's records, pages, job reports and plain messages through Redis.
 pub async fn screen(cache: &Cache, inputs: &mut [Input]) {
-    let slot_of =
-        |input: &Input| Some(input.flow().filter(|message| message.kind != Kind::Expect)?.slot_key);
-    let mut slots: Vec<_> = inputs.iter().filter_map(slot_of).collect();
+    let mut slots: Vec<_> = inputs.iter().filter_map(Input::slot_key).collect();
     slots.sort_unstable();
     slots.dedup();
     let marks = cache.screen(&slots).await;
     for input in inputs {
-        let index = slot_of(input).and_then(|slot| slots.binary_search(&slot).ok());
+        let index = input.slot_key().and_then(|slot| slots.binary_search(&slot).ok());
         input.mark = index.and_then(|index| *marks.get(index)?);
     }
 }

@@ -12,12 +12,13 @@ mod flows;
 mod input;
 mod marks;
 mod others;
+mod plain;
 mod record;
 
 use std::time::SystemTime;
 
 pub use dead::own_event;
-pub use input::{Input, Reading, Source};
+pub use input::{Input, Reading, Source, unknown_lane};
 pub use marks::{Marks, screen};
 
 use self::flows::Claims;
@@ -64,6 +65,8 @@ pub async fn judge<'a>(
     let mut decided = commands::decide(tx, &config.commands, inputs).await?;
     let claims = Claims::make(tx, &config.flows, inputs).await?;
     decided.extend(claims.decided(config.delivery));
+    let mut marks = Marks::default();
+    decided.extend(plain::decide(tx, config, inputs, &mut marks).await?);
     decided.extend(others::decide(tx, inputs).await?);
     decided.sort_unstable_by_key(|decided| decided.index);
 
@@ -71,8 +74,8 @@ pub async fn judge<'a>(
     tx.store_letters(record::letters(inputs, &decided)).await?;
     tx.audit(&entries).await?;
     // The runs and the totals are what transactions contend for, so they are locked last.
-    let (completions, marks) = claims.count(tx).await?;
-    tx.tally(&entries).await?;
+    let completions = claims.count(tx, &mut marks).await?;
+    tx.tally(&record::counted(inputs, &decided)).await?;
     if let Some((lane, tick)) = inputs.iter().filter_map(Input::tick).max() {
         tx.admit_tick(lane, tick).await?;
     }
@@ -85,7 +88,7 @@ pub async fn judge<'a>(
         }
     }
     for event in completions {
-        judged.draft.add(Output::Event(event.into()));
+        judged.draft.add(event.into());
     }
     Ok(judged)
 }
@@ -101,6 +104,7 @@ impl Judged<'_> {
     ) -> Result<Committed> {
         let batches = self.draft.commit(backend, tx, owner).await?;
         let messages = self.decisions.iter().map(|(input, decision)| telemetry::Admitted {
+            lane: input.lane.name.whole(),
             kind: input.kind(),
             decision,
             traceparent: input.envelope.header("traceparent"),

@@ -2,19 +2,21 @@
 //! passed before.
 
 use super::{Decided, Input, Reading, Source, commands, dead};
-use crate::broker::{Envelope, Route};
+use crate::broker::Route;
 use crate::fault::Result;
 use crate::ledger::Tx;
 use crate::ledger::audit::About;
 use crate::ledger::cleanups::Trigger;
-use crate::message::{Finished, Kind, LaneName, Message, Origin, RunKey, RunName};
+use crate::message::{Finished, LaneName, Message, RunKey, RunName};
 use crate::outbox::{Entry, Output};
 use crate::rules::{Decision, NoEffect, Pass};
+
+pub static COMMANDS: LaneName = LaneName::COMMANDS;
 
 pub async fn decide<'a>(tx: &mut Tx, inputs: &'a [Input]) -> Result<Vec<Decided<'a>>> {
     let (mut decided, mut requests) = (Vec::new(), Vec::new());
     for (index, input) in inputs.iter().enumerate() {
-        let about = || About::from(Origin::of(&input.envelope.readable_body()));
+        let about = || input.about_origin();
         match &input.reading {
             Reading::Letter { .. } | Reading::Admitted { .. } if commands::takes(input) => {}
             Reading::Message(Message::Finished(request)) => requests.push((index, request)),
@@ -24,7 +26,7 @@ pub async fn decide<'a>(tx: &mut Tx, inputs: &'a [Input]) -> Result<Vec<Decided<
             }
             Reading::Admitted { queue } => {
                 let about = about();
-                let outputs = vec![resend(&input.envelope, queue.as_deref(), about.run)];
+                let outputs = vec![resend(input, queue.as_deref(), about.run)];
                 decided.push(Decided {
                     index,
                     decision: Decision::Forward(Pass::Replayed),
@@ -54,20 +56,17 @@ pub async fn decide<'a>(tx: &mut Tx, inputs: &'a [Input]) -> Result<Vec<Decided<
 }
 
 /// A message that has been out before, for all consumers or for one queue.
-pub fn resend<'a>(envelope: &'a Envelope, queue: Option<&str>, run: Option<RunKey>) -> Output<'a> {
-    let message = envelope.resend();
+pub fn resend<'a>(input: &'a Input, queue: Option<&str>, run: Option<RunKey>) -> Output<'a> {
+    let message = input.envelope.resend();
     if let Some(queue) = queue {
-        let entry = Entry::new(Route::Return, None, message.returning_to(queue));
-        return Output::Message(LaneName::COMMANDS, entry);
+        return Output::Message(
+            &COMMANDS,
+            Entry::new(Route::Return, None, message.returning_to(queue)),
+        );
     }
-    if let Some(event) = dead::own_event(envelope) {
-        return Output::EventAgain(event.into(), message);
-    }
-    match Kind::of(&envelope.routing_key) {
-        Some(Kind::Request) => {
-            Output::Message(LaneName::COMMANDS, Entry::new(Route::Exact, None, message))
-        }
-        _ => Output::Message(LaneName::FLOWS, Entry::new(Route::Exact, run, message)),
+    match dead::own_event(&input.envelope).filter(|_| input.lane.plain_name().is_none()) {
+        Some(event) => Output::EventAgain(event.into(), message),
+        None => Output::Message(&input.lane.name, Entry::new(Route::Exact, run, message)),
     }
 }
 

@@ -1,8 +1,9 @@
-//! What a batch leaves for operators: audit rows and dead letters.
+//! What a batch leaves for operators: audit rows, statistics and dead letters.
 
 use super::{Decided, Input, Reading, Source};
 use crate::ledger::audit::{Entry, Happening};
 use crate::ledger::letters::NewLetter;
+use crate::ledger::stats::Counted;
 use crate::message::{Fingerprint, Kind, Message, Reason, digest};
 use crate::rules::{Decision, Rule};
 
@@ -13,6 +14,21 @@ pub fn entries<'a>(inputs: &[Input], decided: &'a [Decided<'a>]) -> Vec<Entry<'a
         detail: detail(&inputs[*index], decision),
     };
     decided.iter().map(entry).collect()
+}
+
+/// Each message counts once, so a replay of one that had passed does not.
+pub fn counted<'a>(inputs: &'a [Input], decided: &'a [Decided<'a>]) -> Vec<Counted<'a>> {
+    let mut counted = Vec::with_capacity(decided.len());
+    for Decided { index, decision, about, .. } in decided {
+        let (input, is_duplicate) = (&inputs[*index], matches!(decision, Decision::Duplicate(_)));
+        if (is_duplicate || decision.is_forward())
+            && matches!(input.reading, Reading::Message(_))
+            && input.kind().is_some_and(Kind::is_forwarded)
+        {
+            counted.push(Counted { lane: &input.lane.name, about, is_duplicate });
+        }
+    }
+    counted
 }
 
 /// A replay that is refused again keeps the letter that it has.
@@ -39,6 +55,7 @@ pub fn letters<'a>(inputs: &'a [Input], decided: &'a [Decided<'a>]) -> Vec<NewLe
         letters.push(NewLetter {
             refusal,
             origin: about.flow_id.as_deref().zip(about.run_id.as_deref()),
+            lane: about.lane.as_deref(),
             routing_key: &envelope.routing_key,
             admitted,
             queue,

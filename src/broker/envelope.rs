@@ -10,7 +10,7 @@ use lapin::types::{AMQPValue, ShortString};
 use serde_json::{Map, Value};
 
 use super::properties::*;
-use crate::message::{Encoding, Fingerprint, MAX_PROPERTIES, Refusal, digest};
+use crate::message::{Encoding, Fingerprint, Identifiable, MAX_PROPERTIES, Refusal, digest};
 
 /// A message as it was published.
 #[derive(Clone, Debug)]
@@ -20,21 +20,52 @@ pub struct Envelope {
     pub(super) properties: BasicProperties,
 }
 
-impl Envelope {
-    pub fn message_id(&self) -> Option<&str> {
+/// Where and why the broker last dead-lettered a message.
+pub struct Death {
+    pub queue: String,
+    pub reason: String,
+    /// Where it had been published, and under which key.
+    pub exchange: String,
+    pub routing_key: String,
+}
+
+impl Identifiable for Envelope {
+    fn routing_key(&self) -> &str {
+        &self.routing_key
+    }
+
+    fn body(&self) -> &[u8] {
+        &self.body
+    }
+
+    fn encoding(&self) -> Encoding<'_> {
+        Encoding::of(self.properties.content_encoding().as_ref().map(ShortString::as_str))
+    }
+
+    fn message_id(&self) -> Option<&str> {
         self.properties.message_id().as_ref().map(ShortString::as_str)
     }
 
-    pub fn correlation_id(&self) -> Option<&str> {
+    fn correlation_id(&self) -> Option<&str> {
         self.properties.correlation_id().as_ref().map(ShortString::as_str)
     }
 
+    fn header_bytes(&self, name: &str) -> Option<Cow<'_, [u8]>> {
+        match self.properties.headers().as_ref()?.inner().get(name)? {
+            AMQPValue::LongString(text) => Some(text.as_bytes().into()),
+            AMQPValue::ByteArray(bytes) => Some(bytes.as_slice().into()),
+            other => match value_json(other) {
+                Value::Null => None,
+                Value::String(text) => Some(text.into_bytes().into()),
+                json => Some(json.to_string().into_bytes().into()),
+            },
+        }
+    }
+}
+
+impl Envelope {
     pub fn expiration(&self) -> Option<Duration> {
         expiration(&self.properties)
-    }
-
-    pub fn encoding(&self) -> Encoding<'_> {
-        Encoding::of(self.properties.content_encoding().as_ref().map(ShortString::as_str))
     }
 
     /// The body, unpacked if it is compressed and that can be done.
@@ -92,12 +123,17 @@ impl Envelope {
         self.header(QUEUE_HEADER)
     }
 
-    /// The queue that last dead-lettered it, the broker's reason, and its routing key there.
-    pub fn last_death(&self) -> Option<(&str, &str, &str)> {
+    pub fn last_death(&self) -> Option<Death> {
         let deaths = self.properties.headers().as_ref()?.inner().get("x-death")?.as_array()?;
         let death = deaths.as_slice().first()?.as_field_table()?.inner();
+        let field = |name| Some(as_text(death.get(name)?)?.to_owned());
         let key = death.get("routing-keys")?.as_array()?.as_slice().first()?;
-        Some((as_text(death.get("queue")?)?, as_text(death.get("reason")?)?, as_text(key)?))
+        Some(Death {
+            queue: field("queue")?,
+            reason: field("reason")?,
+            exchange: field("exchange").unwrap_or_default(),
+            routing_key: as_text(key)?.to_owned(),
+        })
     }
 
     /// Removes the broker's notes on its deaths.

@@ -7,7 +7,7 @@ use lapin::options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions};
 use lapin::{Consumer, types::FieldTable};
 
 use super::link::CALL_TIMEOUT;
-use super::wire::Observed;
+use super::wire::{Account, Charge};
 use super::{Envelope, Link};
 use crate::fault::{Result, Server};
 
@@ -27,9 +27,9 @@ pub struct Delivery {
 /// A subscription to one queue.
 pub struct Inbox {
     consumer: Consumer,
-    observed: Arc<Observed>,
+    account: Arc<Account>,
     /// The next delivery, if it has been looked at.
-    peeked: Option<(Delivery, usize)>,
+    peeked: Option<Delivery>,
 }
 
 /// Acknowledges an inbox's deliveries.
@@ -44,7 +44,7 @@ impl Link {
     /// A quorum queue keeps returned messages in order only if each new consumer's prefetch covers
     /// them all, so a queue must always be given the same. Memory is bounded by not reading instead.
     pub async fn subscribe(self, queue: &str, prefetch: u16) -> Result<(Inbox, Acks)> {
-        self.observed.limit_unread_deliveries();
+        self.observed.account.limit();
         let subscribe = async {
             self.channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
             let options = BasicConsumeOptions::default();
@@ -53,7 +53,7 @@ impl Link {
                 .await
         };
         let consumer = Server::RabbitMq.within(CALL_TIMEOUT, subscribe).await?;
-        let inbox = Inbox { consumer, observed: self.observed.clone(), peeked: None };
+        let inbox = Inbox { consumer, account: self.observed.account.clone(), peeked: None };
         Ok((inbox, Acks { link: self, prefetch }))
     }
 }
@@ -61,34 +61,35 @@ impl Link {
 impl Inbox {
     /// Waits for the next delivery, and leaves it to be taken.
     pub async fn peek(&mut self) -> Result<&Delivery> {
-        let next = self.next_with_size().await?;
-        Ok(&self.peeked.insert(next).0)
+        let next = self.receive().await?;
+        Ok(self.peeked.insert(next))
     }
 
+    /// The delivery no longer counts against the budget, so the caller must not keep it.
     pub async fn next(&mut self) -> Result<Delivery> {
-        Ok(self.next_with_size().await?.0)
+        let delivery = self.receive().await?;
+        Charge::new(&self.account).take_delivery();
+        Ok(delivery)
     }
 
     /// Waits for one delivery, then takes up to `most` of those that have already come.
-    pub async fn next_batch(&mut self, most: usize) -> Result<Vec<Delivery>> {
-        let (first, mut bytes) = self.next_with_size().await?;
-        let mut batch = vec![first];
-        while batch.len() < most && bytes < BATCH_BYTES {
-            let Some(next) = self.next_with_size().now_or_never() else { break };
-            let (delivery, size) = next?;
-            batch.push(delivery);
-            bytes += size;
+    pub async fn next_batch(&mut self, most: usize) -> Result<(Vec<Delivery>, Charge)> {
+        let (mut batch, mut charge) = (vec![self.receive().await?], Charge::new(&self.account));
+        charge.take_delivery();
+        while batch.len() < most && charge.bytes < BATCH_BYTES {
+            let Some(next) = self.receive().now_or_never() else { break };
+            batch.push(next?);
+            charge.take_delivery();
         }
-        Ok(batch)
+        Ok((batch, charge))
     }
 
-    async fn next_with_size(&mut self) -> Result<(Delivery, usize)> {
+    async fn receive(&mut self) -> Result<Delivery> {
         if let Some(peeked) = self.peeked.take() {
             return Ok(peeked);
         }
         let cancelled = || Server::RabbitMq.away("the subscription was cancelled");
-        let delivery = self.consumer.next().await.ok_or_else(cancelled)??;
-        Ok((delivery.into(), self.observed.take_delivery()))
+        Ok(self.consumer.next().await.ok_or_else(cancelled)??.into())
     }
 }
 

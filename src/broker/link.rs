@@ -10,9 +10,9 @@ use lapin::{Channel, Connection, ConnectionProperties, ErrorKind};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::properties::short;
-use super::wire::{self, Observed};
+use super::wire::{self, Budget, Observed};
 use super::{Names, Version};
-use crate::fault::{Result, Server};
+use crate::fault::{Fault, Result, Server};
 
 /// Creating a quorum queue or electing its leader takes seconds on a busy cluster.
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -40,8 +40,9 @@ impl Link {
         name: String,
         ca_pem: Option<String>,
         names: Names,
+        budget: &Budget,
     ) -> Result<Self> {
-        let (cut, observed) = (CancellationToken::new(), Arc::<Observed>::default());
+        let (cut, observed) = (CancellationToken::new(), Arc::new(Observed::new(budget)));
         let guard = cut.clone().drop_guard();
         let properties = ConnectionProperties::default().with_connection_name(name.into());
         let connection = wire::connect(uri, properties, ca_pem, cut, observed.clone()).await?;
@@ -85,6 +86,22 @@ impl Link {
         Server::RabbitMq.within(CALL_TIMEOUT, inspect).await
     }
 
+    /// How many messages a queue holds that has no consumer. The broker calls a quorum queue empty
+    /// if that takes over 250 ms to answer, so a slow answer is not believed.
+    pub async fn count_surely(&self, queue: &str) -> Result<u32> {
+        let asked_at = std::time::Instant::now();
+        let state = self.inspect(queue).await?;
+        if asked_at.elapsed() >= Duration::from_millis(250) {
+            return Err(Fault::Busy(format!("{queue} is slow to say how many messages it has")));
+        }
+        match state {
+            Some(state) if state.consumers > 0 => {
+                Err(Fault::Busy(format!("{queue} has a consumer")))
+            }
+            state => Ok(state.map_or(0, |state| state.ready)),
+        }
+    }
+
     /// Deletes a queue by its full name. A failure leaves the link open.
     pub async fn delete_queue(&self, queue: &str) -> Result<()> {
         let delete = async {
@@ -101,7 +118,7 @@ impl Link {
 
     /// Lifts the limit on unread deliveries, so that the answer to a call can get past them.
     pub fn read_on(&self) {
-        self.observed.read_on();
+        self.observed.account.lift_limit();
     }
 
     /// Drops the socket without a word.

@@ -59,9 +59,9 @@ impl Management {
         answer.await.map_err(reqwest::Error::without_url)
     }
 
-    /// The queues and exchanges that are bound to `NS.out`.
-    pub async fn consumers(&self) -> anyhow::Result<Vec<String>> {
-        let path = ["exchanges", &self.vhost, &self.names.of(Names::OUTPUT), "bindings", "source"];
+    /// The queues and exchanges that are bound to an exchange, by its full name.
+    pub async fn consumers(&self, exchange: &str) -> anyhow::Result<Vec<String>> {
+        let path = ["exchanges", &self.vhost, exchange, "bindings", "source"];
         let bindings: Vec<Value> = self.get(&path).await?;
         let mut names: Vec<_> =
             bindings.iter().filter_map(|b| b["destination"].as_str()).map(String::from).collect();
@@ -70,12 +70,12 @@ impl Management {
         Ok(names)
     }
 
-    /// The input queues that exist, each with the policies that it obeys.
-    pub async fn input_queues(&self) -> anyhow::Result<Vec<InputQueue>> {
+    /// Those of the input queues that exist, each with the policies that it obeys.
+    pub async fn input_queues(&self, inputs: &[Queue]) -> anyhow::Result<Vec<InputQueue>> {
         let policies: Vec<Policy> = self.get(&["policies", &self.vhost]).await?;
         let operator_policies: Vec<Policy> = self.get(&["operator-policies", &self.vhost]).await?;
         let mut queues = Vec::new();
-        for name in Queue::ALL.map(|queue| self.names.of(queue.as_str())) {
+        for name in inputs.iter().map(|queue| self.names.of_queue(queue)) {
             match self.get(&["queues", &self.vhost, &name]).await {
                 Ok(QueuePage { arguments }) => {
                     queues.push(InputQueue::new(name, arguments, &policies, &operator_policies));

@@ -4,6 +4,7 @@ mod envelope;
 mod inbox;
 mod link;
 pub mod management;
+mod names;
 mod outgoing;
 mod outlet;
 mod policies;
@@ -12,6 +13,7 @@ mod receipts;
 mod topology;
 mod version;
 mod wire;
+mod wiring;
 mod witness;
 
 use std::sync::Arc;
@@ -24,14 +26,17 @@ use tokio::sync::Mutex;
 pub use envelope::Envelope;
 pub use inbox::{Acks, Delivery, Inbox};
 pub use link::Link;
+pub use names::{Destination, Names};
 pub use outgoing::Outgoing;
 pub use outlet::{Confirm, Outlet};
 pub use policies::InputQueue;
 pub use receipts::{LaneOutlet, OldReceipts, Receipt, Route};
-pub use topology::Names;
 pub use version::Version;
+pub use wire::Charge;
+pub use wiring::Binding;
 pub use witness::DEAD_NODE_PATIENCE;
 
+use self::wire::Budget;
 use crate::config::Config;
 use crate::fault::{Fault, Result, Server};
 
@@ -52,12 +57,13 @@ pub struct Broker {
     config: Arc<Config>,
     /// The URL to try first. Workers start at a random one, to spread over the nodes.
     preferred: Arc<AtomicUsize>,
+    budget: Budget,
 }
 
 impl Broker {
     pub fn new(config: Arc<Config>) -> Self {
         let preferred = Arc::new(fastrand::usize(..1 << 16).into());
-        Self { names: Names::new(&config.namespace), config, preferred }
+        Self { names: Names::new(&config.namespace), config, preferred, budget: Budget::default() }
     }
 
     /// How many addresses `amqp_url` lists.
@@ -86,7 +92,8 @@ impl Broker {
         let mut uri = address(&self.config.amqp_url.all()[index % self.addresses()])?;
         uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
         let name = format!("flowgate {} {role}", self.config.namespace);
-        let link = Link::open(uri, name, self.config.ca_pem.clone(), self.names.clone());
+        let link =
+            Link::open(uri, name, self.config.ca_pem.clone(), self.names.clone(), &self.budget);
         Server::RabbitMq.within(CONNECT_TIMEOUT, link).await
     }
 }

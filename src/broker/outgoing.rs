@@ -4,12 +4,14 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use lapin::BasicProperties;
 use lapin::protocol::basic::parse_properties;
 use lapin::types::{AMQPValue, ShortString};
 
 use super::Envelope;
 use super::properties::*;
+use crate::message::TICK_KEY;
 use crate::message::event::Event;
 
 const PERSISTENT: u8 = 2;
@@ -99,6 +101,13 @@ impl<'a> Outgoing<'a> {
         }
     }
 
+    /// RabbitMQ 4.3 takes no priority for 4, and would let a tick overtake messages with less.
+    pub fn tick(at: DateTime<Utc>) -> Self {
+        let mut tick = Self::json(TICK_KEY, serde_json::json!(at).to_string().into_bytes());
+        tick.properties = tick.properties.with_priority(0);
+        tick
+    }
+
     pub fn event(event: &Event) -> Self {
         let body = serde_json::to_vec(event).expect("an event holds only plain data");
         let id = event.id().to_string();
@@ -145,8 +154,8 @@ impl<'a> Outgoing<'a> {
     }
 
     #[must_use]
-    pub fn with_priority(mut self, priority: u8) -> Self {
-        self.properties = self.properties.with_priority(priority);
+    pub fn with_header(mut self, name: &str, value: &str) -> Self {
+        self.headers.insert(short(name), text(value));
         self
     }
 

@@ -31,16 +31,19 @@ impl Outlet {
         &self.0
     }
 
-    /// Publishes in order to one of the namespace's exchanges. Refused if any message was.
-    pub async fn send(&self, exchange: &str, messages: Vec<Outgoing<'_>>) -> Result<Confirm> {
+    /// Publishes in order to exchanges of the namespace. Refused if any message was.
+    pub async fn send(&self, messages: Vec<(&str, Outgoing<'_>)>) -> Result<Confirm> {
         let link = self.0.get().await?;
         if link.is_blocked() {
             return Err(Fault::alarm());
         }
-        let exchange = link.names.of(exchange);
+        let (exchanges, messages): (Vec<_>, Vec<_>) = messages
+            .into_iter()
+            .map(|(exchange, message)| (link.names.of(exchange), message))
+            .unzip();
         let send = async {
             link.ask_for_confirms().await?;
-            let messages = messages.into_iter().map(|message| (exchange.as_str(), message));
+            let messages = exchanges.iter().map(String::as_str).zip(messages);
             link.publish(messages).try_collect::<Vec<_>>().await
         };
         match Server::RabbitMq.within(CALL_TIMEOUT / 2, send).await {

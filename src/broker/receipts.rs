@@ -15,7 +15,7 @@ use super::link::{CALL_TIMEOUT, is_refusal};
 use super::properties::{BATCH_HEADER, ID_HEADER, short, text};
 use super::{Confirm, Delivery, Link, Names, Outgoing};
 use crate::fault::{Result, Server};
-use crate::message::LaneName;
+use crate::message::{Lane, LaneName};
 
 /// Enough that a few copies which consumers publish to the same exchange hide no receipt.
 const RECEIPTS_KEPT: i64 = 16;
@@ -24,9 +24,9 @@ const MARKER_HEADER: &str = "x-flowgate-marker";
 /// The way that a message takes to its consumers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
-    /// To `NS.out`, leaving a receipt.
+    /// To the lane's output, leaving a receipt.
     Exact,
-    /// Straight to `NS.out`.
+    /// Straight to the lane's output.
     Direct,
     /// To the one queue that its header names, leaving a receipt.
     Return,
@@ -90,7 +90,7 @@ struct Exchanges {
 
 impl Link {
     /// Declares a receipt queue, and consumes it on the channel that will publish.
-    pub async fn open_receipts(&self, lane: &LaneName, queue: &str) -> Result<LaneOutlet<'_>> {
+    pub async fn open_receipts(&self, lane: &Lane, queue: &str) -> Result<LaneOutlet<'_>> {
         let mut limit = FieldTable::default();
         limit.insert("x-max-length".into(), AMQPValue::LongLongInt(RECEIPTS_KEPT));
         self.declare_private_queue(queue, limit).await?;
@@ -105,13 +105,13 @@ impl Link {
         Ok(LaneOutlet {
             consumer: Server::RabbitMq.within(CALL_TIMEOUT, consume).await?,
             link: self,
-            lane: lane.clone(),
+            lane: lane.name.clone(),
             queue: queue.to_owned(),
             held_tag: None,
             exchanges: Exchanges {
-                exact: self.names.of(&Names::send(lane)),
-                direct: self.names.of(Names::OUTPUT),
-                returns: self.names.of(&Names::send_back(lane)),
+                exact: self.names.of(&Names::send(&lane.name)),
+                direct: self.names.of(&Names::output(lane)),
+                returns: self.names.of(&Names::send_back(&lane.name)),
                 notes: self.names.of(Names::NOTES),
             },
         })
@@ -161,7 +161,7 @@ impl Link {
 
     /// Stops a lane's messages from reaching a receipt queue. It works while the queue's node is down.
     pub async fn unbind_receipts(&self, lane: &LaneName, queue: &str) -> Result<()> {
-        for exchange in [Names::send(lane), Names::send_back(lane)] {
+        for exchange in Names::receipted(lane) {
             self.unbind(queue, &exchange, "").await?;
         }
         Ok(())
@@ -199,7 +199,7 @@ impl LaneOutlet<'_> {
 
     /// From here on the lane's messages leave receipts.
     pub async fn bind(&self) -> Result<()> {
-        for exchange in [Names::send(&self.lane), Names::send_back(&self.lane)] {
+        for exchange in Names::receipted(&self.lane) {
             self.link.bind(&self.queue, &exchange, "", FieldTable::default()).await?;
         }
         Ok(())

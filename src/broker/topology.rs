@@ -4,10 +4,9 @@ use lapin::ExchangeKind::{self, Direct, Fanout, Headers, Topic};
 use lapin::options::{ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable};
 
-use super::Link;
 use super::link::CALL_TIMEOUT;
 use super::properties::{QUEUE_HEADER, short, text};
-use crate::config::Namespace;
+use super::{Link, Names};
 use crate::fault::{Result, Server};
 use crate::message::{Kind, Lane, LaneName, Queue};
 
@@ -17,104 +16,61 @@ const DELIVERY_LIMIT: i64 = 1_000_000_000;
 /// A reader that stops, as a pager does, must not fill the broker.
 const LISTENER_BYTES: i64 = 256 << 20;
 
-/// The AMQP names of a namespace.
-#[derive(Clone, Debug)]
-pub struct Names(String);
-
-impl Names {
-    pub const INPUT: &str = "in";
-    pub const OUTPUT: &str = "out";
-    pub const RETURN: &str = "return";
-    /// Lies between the lanes' exchanges and `NS.out`. If `NS.out` is deleted, its alternate
-    /// exchange keeps messages from ending in a receipt queue alone.
-    const ONWARD: &str = "onward";
-    /// Reaches each receipt and witness queue by its name.
-    pub(super) const NOTES: &str = "notes";
-
-    pub fn new(namespace: &Namespace) -> Self {
-        Self(format!("{namespace}."))
-    }
-
-    pub fn of(&self, name: &str) -> String {
-        [&self.0, name].concat()
-    }
-
-    /// A name without the namespace, if it is in it.
-    pub fn local<'a>(&self, name: &'a str) -> Option<&'a str> {
-        name.strip_prefix(&self.0)
-    }
-
-    /// The exchange that a lane sends to.
-    pub(super) fn send(lane: &LaneName) -> String {
-        format!("send.{lane}")
-    }
-
-    /// The exchange through which a lane returns a replay to one queue.
-    pub(super) fn send_back(lane: &LaneName) -> String {
-        format!("return.{lane}")
-    }
-
-    /// The exchange that leads a tick to a lane's first input queue.
-    pub fn tick(lane: &LaneName) -> String {
-        format!("tick.{lane}")
-    }
-
-    /// Whether only ticks are published to this exchange.
-    pub fn carries_ticks(exchange: &str) -> bool {
-        exchange.split('.').next() == Some("tick")
-    }
-
-    /// Whether what is published to this exchange is on its way to `NS.out`.
-    pub fn leads_out(exchange: &str) -> bool {
-        exchange == Self::OUTPUT || exchange.starts_with("send.")
-    }
-
-    /// Whether what is published to this exchange is on its way back to one queue.
-    pub fn leads_back(exchange: &str) -> bool {
-        exchange.split('.').next() == Some(Self::RETURN)
-    }
-
-    fn lane_exchanges() -> impl Iterator<Item = String> {
-        Lane::all().into_iter().flat_map(|lane| {
-            [Self::send(&lane.name), Self::send_back(&lane.name), Self::tick(&lane.name)]
-        })
-    }
-}
-
 impl Link {
-    /// Declares what producers and consumers meet: `NS.in`, `NS.out` and the input queues.
+    /// Declares what producers and consumers meet: `NS.in`, `NS.out` and the built-in input queues.
     pub async fn declare_inputs(&self) -> Result<()> {
-        let dead = Queue::Dead.as_str();
-        for queue in Queue::ALL {
-            self.input_queue(queue).await?;
+        for queue in Queue::BUILT_IN {
+            self.input_queue(&queue).await?;
         }
-        self.exchange(dead, Fanout, None).await?;
-        self.bind(&self.names.of(dead), dead, "", FieldTable::default()).await?;
-        self.exchange(Names::OUTPUT, Topic, Some(dead)).await?;
+        self.exchange(Names::DEAD, Fanout, None).await?;
+        self.bind(&self.names.of_queue(&Queue::Dead), Names::DEAD, "", FieldTable::default())
+            .await?;
+        self.exchange(Names::OUTPUT, Topic, Some(Names::DEAD)).await?;
         // Until its bindings exist, what is published to a new `NS.in` becomes a dead letter.
-        self.exchange(Names::INPUT, Topic, Some(dead)).await?;
+        self.exchange(Names::INPUT, Topic, Some(Names::DEAD)).await?;
         for kind in Kind::ALL {
-            let key = [kind.routing_key(), if kind.is_forwarded() { ".#" } else { "" }].concat();
-            let queue = self.names.of(kind.queue().as_str());
+            let key = [kind.routing_key(), if kind.may_go_on() { ".#" } else { "" }].concat();
+            let queue = self.names.of_queue(&kind.queue());
             self.bind(&queue, Names::INPUT, &key, FieldTable::default()).await?;
         }
         Ok(())
     }
 
-    /// Declares the whole topology. Any number of workers may do so at once.
+    /// Declares the built-in lanes, and what all lanes share. Any number of workers may do so at once.
     pub async fn declare(&self) -> Result<()> {
         self.declare_inputs().await?;
         self.exchange(Names::NOTES, Direct, None).await?;
-        self.exchange(Names::RETURN, Headers, Some(Queue::Dead.as_str())).await?;
-        self.lead_to(Names::ONWARD, Names::OUTPUT, Some(Queue::Dead.as_str())).await?;
-        for Lane { name, inputs } in Lane::all() {
-            let (tick, queue) = (Names::tick(&name), self.names.of(inputs[0].as_str()));
-            self.exchange(&tick, Fanout, None).await?;
-            self.bind(&queue, &tick, "", FieldTable::default()).await?;
-            self.lead_to(&Names::send(&name), Names::ONWARD, None).await?;
-            self.lead_to(&Names::send_back(&name), Names::RETURN, None).await?;
+        self.exchange(Names::RETURN, Headers, Some(Names::DEAD)).await?;
+        for lane in Lane::BUILT_IN {
+            self.declare_tick(&lane).await?;
+            self.declare_sending(&lane).await?;
+            self.lead_to(&Names::send_back(&lane.name), Names::RETURN, None).await?;
         }
         Ok(())
+    }
+
+    /// Declares the queue of a lane or partition that the settings add.
+    pub async fn declare_lane_queue(&self, lane: &Lane) -> Result<()> {
+        self.input_queue(&Queue::Added(lane.name.clone())).await?;
+        self.declare_tick(lane).await
+    }
+
+    async fn declare_tick(&self, lane: &Lane) -> Result<()> {
+        let (tick, queue) = (Names::tick(&lane.name), self.names.of_queue(&lane.inputs()[0]));
+        self.exchange(&tick, Fanout, None).await?;
+        self.bind(&queue, &tick, "", FieldTable::default()).await
+    }
+
+    /// Declares the exchange that a lane's consumers bind to.
+    pub async fn declare_output(&self, lane: &Lane) -> Result<()> {
+        self.exchange(&Names::output(lane), Topic, Some(Names::DEAD)).await?;
+        self.lead_to(&Names::onward(lane), &Names::output(lane), Some(Names::DEAD)).await
+    }
+
+    /// Declares the whole way from a lane's owner to its consumers.
+    pub async fn declare_sending(&self, lane: &Lane) -> Result<()> {
+        self.declare_output(lane).await?;
+        self.lead_to(&Names::send(&lane.name), &Names::onward(lane), None).await
     }
 
     /// Makes a user's queue reachable through `NS.return`, by a header that names it.
@@ -126,8 +82,8 @@ impl Link {
         self.bind(queue, Names::RETURN, "", arguments).await
     }
 
-    /// Declares a queue on `NS.out` that goes away with this connection.
-    pub async fn declare_listener(&self, patterns: &[String]) -> Result<String> {
+    /// Declares a queue on an output that goes away with this connection.
+    pub async fn declare_listener(&self, output: &str, patterns: &[String]) -> Result<String> {
         let name = self.names.of(&format!("tail.{}", uuid::Uuid::new_v4().simple()));
         let options = QueueDeclareOptions { exclusive: true, ..Default::default() };
         let mut limit = FieldTable::default();
@@ -137,44 +93,66 @@ impl Link {
         let declare = self.channel.queue_declare(name.as_str().into(), options, limit);
         Server::RabbitMq.within(CALL_TIMEOUT, declare).await?;
         for pattern in patterns {
-            self.bind(&name, Names::OUTPUT, pattern, FieldTable::default()).await?;
+            self.bind(&name, output, pattern, FieldTable::default()).await?;
         }
         Ok(name)
     }
 
     /// A queue that vanishes while it is bound can make the broker refuse a message.
-    pub async fn unbind_listener(&self, queue: &str, patterns: &[String]) -> Result<()> {
+    pub async fn unbind_listener(
+        &self,
+        queue: &str,
+        output: &str,
+        patterns: &[String],
+    ) -> Result<()> {
         for pattern in patterns {
-            self.unbind(queue, Names::OUTPUT, pattern).await?;
+            self.unbind(queue, output, pattern).await?;
         }
         Ok(())
     }
 
-    /// Unbinds every receipt queue, known or not. Workers declare the exchanges again.
-    pub async fn delete_lane_exchanges(&self) -> Result<()> {
-        for name in Names::lane_exchanges() {
-            self.channel.exchange_delete(self.names.of(&name).into(), Default::default()).await?;
+    /// Unbinds every receipt queue of a lane, known or not. Its next owner declares the exchanges again.
+    pub async fn delete_sending(&self, lane: &LaneName) -> Result<()> {
+        self.delete_exchanges(Names::receipted(lane)).await
+    }
+
+    /// Deletes what a lane or partition has to itself, with every message in its queues.
+    pub async fn delete_lane_queues(&self, lane: &Lane) -> Result<()> {
+        for queue in lane.inputs() {
+            self.delete_queue(&self.names.of_queue(&queue)).await?;
+        }
+        self.delete_exchanges([Names::tick(&lane.name)]).await?;
+        self.delete_sending(&lane.name).await
+    }
+
+    /// Deletes the exchanges that the partitions of an added lane share.
+    pub async fn delete_lane_exchanges(&self, lane: &Lane) -> Result<()> {
+        self.delete_exchanges([Names::input(&lane.name)]).await?;
+        if lane.plain_name().is_some() {
+            self.delete_exchanges([Names::onward(lane), Names::output(lane)]).await?;
         }
         Ok(())
     }
 
-    /// Deletes the namespace's input queues and its exchanges, with every message in them.
-    pub async fn destroy(&self) -> Result<()> {
-        for queue in Queue::ALL {
-            self.delete_queue(&self.names.of(queue.as_str())).await?;
-        }
-        self.delete_lane_exchanges().await?;
-        let dead = Queue::Dead.as_str();
-        for name in [Names::INPUT, Names::OUTPUT, Names::RETURN, Names::ONWARD, Names::NOTES, dead]
-        {
-            self.channel.exchange_delete(self.names.of(name).into(), Default::default()).await?;
+    /// Deletes the exchanges that belong to no one lane.
+    pub async fn delete_shared_exchanges(&self) -> Result<()> {
+        let onward = Names::onward(&Lane::FLOWS);
+        let names =
+            [Names::INPUT, Names::OUTPUT, Names::RETURN, &onward, Names::NOTES, Names::DEAD];
+        self.delete_exchanges(names).await
+    }
+
+    pub async fn delete_exchanges(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<()> {
+        for name in Vec::from_iter(names.into_iter().map(|name| self.names.of(name.as_ref()))) {
+            let delete = self.channel.exchange_delete(name.into(), Default::default());
+            Server::RabbitMq.within(CALL_TIMEOUT, delete).await?;
         }
         Ok(())
     }
 
     /// A queue's arguments cannot change, so one that exists is used as it is.
-    async fn input_queue(&self, queue: Queue) -> Result<()> {
-        let name = self.names.of(queue.as_str());
+    async fn input_queue(&self, queue: &Queue) -> Result<()> {
+        let name = self.names.of_queue(queue);
         if self.inspect(&name).await?.is_some() {
             return Ok(());
         }
@@ -184,15 +162,15 @@ impl Link {
             .insert("x-delivery-limit".into(), AMQPValue::LongLongInt(DELIVERY_LIMIT))
             .insert("x-single-active-consumer".into(), true.into())
             .insert("x-overflow".into(), text("reject-publish"));
-        if queue != Queue::Dead {
+        if *queue != Queue::Dead {
             arguments
-                .insert("x-dead-letter-exchange".into(), text(self.names.of(Queue::Dead.as_str())))
+                .insert("x-dead-letter-exchange".into(), text(self.names.of(Names::DEAD)))
                 .insert("x-dead-letter-strategy".into(), text("at-least-once"));
         }
         self.durable_queue(&name, arguments).await
     }
 
-    async fn exchange(
+    pub(super) async fn exchange(
         &self,
         name: &str,
         kind: ExchangeKind,

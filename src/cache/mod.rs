@@ -6,6 +6,7 @@
 mod connection;
 mod glob;
 mod mark;
+mod scan;
 mod sweep;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub use mark::Mark;
 pub use sweep::{Swept, Target, sweep};
 
 use self::connection::Connection;
+use self::scan::Scan;
 use crate::config::Config;
 use crate::fault::{Fault, Result, Server};
 use crate::message::SlotKey;
@@ -108,6 +110,21 @@ impl Cache {
         let keys: Vec<Vec<_>> =
             groups.iter().map(|slots| slots.iter().map(|&slot| self.key(slot)).collect()).collect();
         Ok(totals(&keys, self.call(PATIENT_TIMEOUT, unlink(&keys, dry_run)).await?))
+    }
+
+    /// Deletes every key of the namespace, or on a dry run counts them.
+    pub async fn forget_all(&self, dry_run: bool) -> Result<i64> {
+        let open = Connection::open(&self.config.redis_url, None, self.config.ca_pem.as_deref());
+        let mut connection = Server::Redis.within(PATIENT_TIMEOUT, open).await?;
+        let (mut scan, mut count) = (Scan::new(&mut connection, self.prefix.as_bytes()).await?, 0);
+        while let Some(keys) = scan.next(&mut connection).await? {
+            let groups = [keys];
+            let replies = Server::Redis
+                .within(PATIENT_TIMEOUT, connection.pipeline(unlink(&groups, dry_run)))
+                .await?;
+            count += totals(&groups, replies)[0];
+        }
+        Ok(count)
     }
 
     /// Checks that the filter's command works, with a key that expires at once.

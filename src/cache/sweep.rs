@@ -1,18 +1,13 @@
 //! Deletes the keys that an application kept for flows that are over.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::time::Duration;
 
-use super::connection::{Connection, Node};
-use super::glob::{Glob, starting_with};
+use super::connection::Connection;
+use super::glob::Glob;
+use super::scan::{KEYS_TIMEOUT, Scan};
 use super::{PATIENT_TIMEOUT, totals, unlink};
 use crate::config::{Config, Piece, SweepConnection};
-use crate::fault::{Fault, Result, Server};
-
-/// Keys that one `SCAN` looks at: about a millisecond of the server's time.
-const SCAN_COUNT: usize = 2000;
-/// `KEYS` reads the whole keyspace in one call.
-const KEYS_TIMEOUT: Duration = Duration::from_secs(60);
+use crate::fault::{Result, Server};
 
 /// A flow whose keys are to go, for one cleanup.
 #[derive(Clone, Debug)]
@@ -146,20 +141,13 @@ impl Sweep<'_> {
             return Ok(());
         }
         let index = Index::new(wild);
-        for node in Server::Redis.within(PATIENT_TIMEOUT, connection.primaries()).await? {
-            let mut cursor = 0;
-            loop {
-                let (next, keys) = scan(&mut connection, &node, cursor, &index.pattern).await?;
-                let found = keys.into_iter().filter_map(|key| {
-                    let at = index.candidates(&key).find(|&at| self.takes(at, &key))?;
-                    Some((at, key))
-                });
-                self.delete(&mut connection, found.collect()).await?;
-                cursor = next;
-                if cursor == 0 {
-                    break;
-                }
-            }
+        let mut scan = Scan::new(&mut connection, &index.shared_head).await?;
+        while let Some(keys) = scan.next(&mut connection).await? {
+            let found = keys.into_iter().filter_map(|key| {
+                let at = index.candidates(&key).find(|&at| self.takes(at, &key))?;
+                Some((at, key))
+            });
+            self.delete(&mut connection, found.collect()).await?;
         }
         Ok(())
     }
@@ -186,31 +174,12 @@ impl Sweep<'_> {
     }
 }
 
-async fn scan(
-    connection: &mut Connection,
-    node: &Node,
-    cursor: u64,
-    pattern: &[u8],
-) -> Result<(u64, Vec<Vec<u8>>)> {
-    let mut scan = redis::cmd("SCAN");
-    scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(SCAN_COUNT);
-    let page = async {
-        match connection.on_node(node, &scan).await {
-            Err(error) if matches!(error.code(), Some("NOPERM" | "ERR")) => {
-                Ok((0, connection.on_node(node, redis::cmd("KEYS").arg(pattern)).await?))
-            }
-            page => page.map_err(Fault::from),
-        }
-    };
-    Server::Redis.within(KEYS_TIMEOUT, page).await
-}
-
 /// Finds the searches that could match a key without trying each: a cleanup may have thousands.
 struct Index {
     by_head: HashMap<Vec<u8>, Vec<usize>>,
     lengths: BTreeSet<usize>,
     /// Has the server leave out keys that start like none of them.
-    pattern: Vec<u8>,
+    shared_head: Vec<u8>,
 }
 
 impl Index {
@@ -219,10 +188,10 @@ impl Index {
             .iter()
             .map(|(_, head)| head.as_slice())
             .reduce(|a, b| &a[..a.iter().zip(b).take_while(|(a, b)| a == b).count()]);
-        let pattern = starting_with(shared.unwrap_or_default());
+        let shared_head = shared.unwrap_or_default().to_vec();
         let mut by_head: HashMap<_, Vec<_>> = HashMap::new();
         heads.into_iter().for_each(|(at, head)| by_head.entry(head).or_default().push(at));
-        Self { lengths: by_head.keys().map(Vec::len).collect(), by_head, pattern }
+        Self { lengths: by_head.keys().map(Vec::len).collect(), by_head, shared_head }
     }
 
     fn candidates(&self, key: &[u8]) -> impl Iterator<Item = usize> {

@@ -18,7 +18,7 @@ use super::tail::Listener;
 use crate::broker::{Broker, Version};
 use crate::config::{Config, Sources};
 use crate::ledger::Ledger;
-use crate::message::Kind;
+use crate::message::{Kind, Lane};
 use crate::ops::publish::Publisher;
 use crate::ops::{LetterFilter, Ops};
 
@@ -67,14 +67,10 @@ impl Demo {
         };
         let config = sources.load()?;
         let (ledger, broker) = (Ledger::new(&config, 1)?, Broker::new(Arc::new(config.clone())));
-        let link = broker.connect("demo").await?;
+        broker.connect("demo").await?.close().await;
         ledger.migrate().await?;
         let shown = stop_signal()?.run_until_cancelled(self.show(&sources, config, &broker)).await;
-        for queue in ledger.read().await?.broker_queues().await? {
-            link.delete_queue(&queue.name).await?;
-        }
-        link.destroy().await?;
-        ledger.destroy().await?;
+        Ops::connect(&sources).await?.remove_everything().await?;
         shown.context("interrupted")?
     }
 
@@ -82,7 +78,7 @@ impl Demo {
         let out = Output { json: false };
         let link = broker.connect("demo").await?;
         let version = link.version();
-        let mut listener = Listener::start(link, &["#".to_owned()]).await?;
+        let mut listener = Listener::start(link, &Lane::FLOWS, &["#".to_owned()]).await?;
         let publisher = Publisher::connect(config).await?;
         let copies = self.publish(&publisher).await?;
         out.line("Went in")?;
@@ -130,7 +126,9 @@ impl Demo {
         let took = started.elapsed();
         drop(bar);
         // The cleanup waits for the backlog, so whatever was going to come has come by its event.
-        publisher.send_one(Kind::Finished, &json!({ "flow_id": FLOW, "run_id": RUN })).await?;
+        publisher
+            .send_one(Kind::Finished.routing_key(), &json!({ "flow_id": FLOW, "run_id": RUN }))
+            .await?;
         while received.cleaned.is_none() {
             received.take(&mut listener).await?;
         }
@@ -156,17 +154,20 @@ impl Demo {
         for agent in (0..AGENTS * 3).map(|turn| turn % AGENTS) {
             publisher
                 .send_one(
-                    Kind::Request,
+                    Kind::Request.routing_key(),
                     &json!({ "agent_id": format!("kiosk-{agent}"), "command_type": "restart" }),
                 )
                 .await?;
         }
         publisher
-            .send_one(Kind::Record, &json!({ "flow_id": FLOW, "run_id": RUN, "record_id": 12.5 }))
+            .send_one(
+                Kind::Record.routing_key(),
+                &json!({ "flow_id": FLOW, "run_id": RUN, "record_id": 12.5 }),
+            )
             .await?;
         let total =
             json!({ "flow_id": FLOW, "run_id": RUN, "expected": { "records": self.records } });
-        publisher.send_one(Kind::Expect, &total).await?;
+        publisher.send_one(Kind::Expect.routing_key(), &total).await?;
         Ok(records.len() as u64)
     }
 

@@ -1,8 +1,10 @@
 //! The command line: parse, call `ops`, render.
 
 mod cleanup;
+mod consent;
 mod demo;
 mod dlq;
+mod lanes;
 mod outbox;
 mod output;
 mod publish;
@@ -18,8 +20,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
+use self::consent::Consent;
 use self::output::{Output, printable};
-use crate::config::{Sources, Unset};
+use crate::config::{Config, Sources, Unset};
 use crate::ops::{AuditFilter, BadRequest, NotFound, Ops};
 use crate::rules::Span;
 
@@ -112,6 +115,8 @@ enum Command {
     Dlq(dlq::Dlq),
     /// Show what waits to be sent and which routing keys are refused; resend or drop
     Outbox(outbox::Outbox),
+    /// Show each lane and partition, with its owner, backlog and rate
+    Lanes(lanes::Lanes),
     /// Close a run or a flow now and delete its keys and rows, or expire what is old
     Cleanup(cleanup::Cleanup),
     /// Print a completion script for a shell
@@ -180,8 +185,15 @@ async fn dispatch(command: Command, sources: Sources, out: Output) -> Result<Exi
         Command::Demo(demo) => demo.run(&sources).await,
         Command::Migrate { after_restore } => serve::migrate(&config, after_restore, out).await,
         Command::Doctor => reports::doctor(&Ops::new(config)?, out).await,
-        Command::Publish(publish) => publish.run(config, out).await,
-        Command::Tail(tail) => tail.run(config, out).await,
+        Command::Publish(publish) => {
+            let config = knowing_lane(publish.lane.as_deref(), config, &sources).await?;
+            publish.run(config, out).await
+        }
+        Command::Tail(tail) => {
+            let config = knowing_lane(tail.lane.as_deref(), config, &sources).await?;
+            tail.run(config, out).await
+        }
+        Command::Lanes(lanes) => lanes.run(&ops.await?, out).await,
         Command::Stats { since } => reports::stats(&ops.await?, since, out).await,
         Command::Audit { filter, limit } => out.list(
             &ops.await?.audit(&filter, limit.rows()).await?,
@@ -199,6 +211,15 @@ async fn dispatch(command: Command, sources: Sources, out: Output) -> Result<Exi
             Ok(io::stdout().write_all(&script).map(|()| Exit::Done)?)
         }
     }
+}
+
+/// Settings that have this lane. If the given ones do not, the workers' stored ones may.
+async fn knowing_lane(lane: Option<&str>, given: Config, sources: &Sources) -> Result<Config> {
+    if lane.is_none_or(|lane| given.lanes.contains_key(lane)) || given.database_url.all().is_empty()
+    {
+        return Ok(given);
+    }
+    Ok(Ops::connect_to_any(sources).await?.config().clone())
 }
 
 impl Cli {

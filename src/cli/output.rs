@@ -63,6 +63,10 @@ impl Output {
         Ok(Exit::Done)
     }
 
+    pub fn whole_list<R: Row>(self, rows: &[R], if_empty: &str) -> Result<Exit> {
+        self.list(rows, if_empty, Limit { limit: Some(0) })
+    }
+
     pub fn table<R: Row>(self, rows: &[R]) -> Result<()> {
         let mut table = blank_table();
         table.set_header(
@@ -149,11 +153,16 @@ pub fn confirm(question: impl Display, yes: bool) -> Result<()> {
     if yes || !io::stdin().is_terminal() {
         return Ok(());
     }
+    ask(question)
+}
+
+/// Asks, whatever standard input is.
+pub fn ask(question: impl Display) -> Result<()> {
     write!(io::stderr(), "{} [y/N] ", printable(&question.to_string()))?;
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
     if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
-        bail!("nothing was changed");
+        bail!("nothing was changed: answer y, or pass --yes");
     }
     Ok(())
 }

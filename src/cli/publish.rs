@@ -11,9 +11,9 @@ use serde_json::json;
 use super::Exit;
 use super::output::{Output, progress, spinner};
 use crate::config::Config;
-use crate::message::{Kind, RunName};
+use crate::message::{Kind, LaneKind, RunName};
 use crate::ops::publish::{Numbering, Publisher};
-use crate::ops::{BadRequest, counted};
+use crate::ops::{BadRequest, check_routing_key, counted};
 
 #[derive(Args)]
 pub struct Publish {
@@ -37,6 +37,12 @@ pub struct Publish {
     /// A longer routing key, such as flow.record.orders
     #[arg(long, value_name = "KEY")]
     routing_key: Option<String>,
+    /// A lane that the settings add. A plain one gets each object as it is, under --routing-key
+    #[arg(long)]
+    pub lane: Option<String>,
+    /// The run is meant to have nothing in it
+    #[arg(long)]
+    allow_empty: bool,
     /// Read and check the input, and send nothing
     #[arg(long)]
     dry_run: bool,
@@ -51,27 +57,13 @@ enum As {
 
 impl Publish {
     pub async fn run(self, config: Config, out: Output) -> Result<Exit> {
-        let kind = match self.kind {
-            As::Records => Kind::Record,
-            As::Pages => Kind::Page,
-            As::Commands => Kind::Request,
-        };
-        if self
-            .routing_key
-            .as_ref()
-            .is_some_and(|key| Kind::of(key) != Some(kind) || key.len() > 255)
-        {
-            bail!(BadRequest(format!(
-                "--routing-key must be {0} or {0}.MORE, in 255 bytes",
-                kind.routing_key()
-            )));
-        }
-        let run = self.run_name()?;
+        let kind = self.kind(&config)?;
+        let run = self.run_name(kind)?;
         let numbering = Numbering::new(kind, run.clone(), config.clone().into());
         let (input, total) = self.open(&numbering)?;
         let (verb, count) = match total {
             Some(total) if self.dry_run => ("Would publish", total),
-            None if self.dry_run => ("Would publish", numbering.check(input)?),
+            None if self.dry_run => ("Would publish", self.unless_empty(numbering.check(input)?)?),
             _ => ("Published", self.send(config, kind, input, numbering, total).await?),
         };
         let result = json!({ "count": count, "flow_id": self.flow, "run_id": run.as_ref().map(|run| &run.run_id) });
@@ -81,17 +73,64 @@ impl Publish {
         out.result(&result, format_args!("{verb} {}{place}.", counted(count, kind.as_str())))
     }
 
-    fn run_name(&self) -> Result<Option<RunName>> {
+    /// What each object is, checked against the lane and the routing key.
+    fn kind(&self, config: &Config) -> Result<Kind> {
+        let lane = self.lane.as_deref().map(|name| config.added_lane(name)).transpose()?;
+        let kind = match (lane.map(|lane| lane.kind), self.kind) {
+            (Some(_), As::Commands) => {
+                bail!(BadRequest("commands have a lane of their own: leave out --lane".to_owned()))
+            }
+            (Some(LaneKind::Plain), _) if self.flow.is_some() || self.routing_key.is_none() => {
+                bail!(BadRequest("a plain lane needs --routing-key, and has no --flow".to_owned()))
+            }
+            (Some(LaneKind::Plain), _) => Kind::Plain,
+            (_, As::Records) => Kind::Record,
+            (_, As::Pages) => Kind::Page,
+            (_, As::Commands) => Kind::Request,
+        };
+        if let Some(key) = &self.routing_key {
+            check_routing_key(key)?;
+            if kind != Kind::Plain && Kind::of(key) != Some(kind) {
+                bail!(BadRequest(format!(
+                    "--routing-key must be {0} or {0}.MORE",
+                    kind.routing_key()
+                )));
+            }
+            check_routing_key(&self.key_for(Kind::Finished, kind))?;
+        }
+        Ok(kind)
+    }
+
+    /// In an added lane, a run's total and its end share the suffix of its records, and so their partition.
+    fn key_for(&self, kind: Kind, objects: Kind) -> String {
+        let key = self.routing_key.as_deref().filter(|_| self.lane.is_some());
+        let suffix = key.and_then(|key| key.strip_prefix(objects.routing_key()));
+        [kind.routing_key(), suffix.unwrap_or_default()].concat()
+    }
+
+    /// An empty run completes at once, which tells consumers that the source has nothing.
+    fn unless_empty(&self, count: u64) -> Result<u64> {
+        if count == 0 && !self.allow_empty {
+            bail!(BadRequest(
+                "the input is empty, so nothing was sent: if that is meant, pass --allow-empty"
+                    .to_owned()
+            ));
+        }
+        Ok(count)
+    }
+
+    fn run_name(&self, kind: Kind) -> Result<Option<RunName>> {
         let new_run =
             || format!("{}-{:04x}", chrono::Utc::now().format("%Y%m%dT%H%M%S"), fastrand::u16(..));
-        match (&self.flow, self.kind) {
-            (Some(_), As::Commands) => {
+        match (&self.flow, kind) {
+            (Some(_), Kind::Request) => {
                 bail!(BadRequest("commands belong to no flow: leave out --flow".to_owned()))
             }
             (Some(flow), _) => {
                 Ok(Some(RunName::new(flow, self.run.clone().unwrap_or_else(new_run))))
             }
-            (None, kind) if kind == As::Commands || self.as_is => Ok(None),
+            (None, Kind::Request | Kind::Plain) => Ok(None),
+            (None, _) if self.as_is => Ok(None),
             (None, _) => bail!(BadRequest(
                 "name the flow with --flow, or use --as-is if each object names its own".to_owned()
             )),
@@ -109,7 +148,8 @@ impl Publish {
         if is_regular {
             let _spinner = spinner("checking");
             let count = numbering.clone().check(&mut input);
-            total = Some(count.with_context(|| format!("nothing was sent: {}", path.display()))?);
+            let count = count.with_context(|| format!("nothing was sent: {}", path.display()))?;
+            total = Some(self.unless_empty(count)?);
             input.rewind()?;
         }
         Ok((Box::new(input), total))
@@ -123,25 +163,32 @@ impl Publish {
         numbering: Numbering,
         total: Option<u64>,
     ) -> Result<u64> {
-        let publisher = Publisher::connect(config).await?;
+        let mut publisher = Publisher::connect(config.clone()).await?;
+        if let Some(lane) = &self.lane {
+            publisher = publisher.into_lane(lane, config.added_lane(lane)?, self.flow.as_deref());
+        }
         let (run, bar) = (numbering.run.clone(), progress("publishing", total));
         let routing_key = self.routing_key.as_deref().unwrap_or(kind.routing_key());
         let sent =
             publisher.stream(input, numbering, routing_key, |sent| bar.inc(sent as u64)).await;
-        let Some(RunName { flow_id, run_id }) = run else { return sent };
+        let Some(RunName { flow_id, run_id }) = run else { return self.unless_empty(sent?) };
         let count = sent.with_context(|| {
             format!("the run is unfinished; send the whole input again with --run {run_id}")
         })?;
+        self.unless_empty(count)?;
         let expected = json!({ format!("{}s", kind.as_str()): count });
         publisher
             .send_one(
-                Kind::Expect,
+                &self.key_for(Kind::Expect, kind),
                 &json!({ "flow_id": flow_id, "run_id": run_id, "expected": expected }),
             )
             .await?;
         if self.finish {
             publisher
-                .send_one(Kind::Finished, &json!({ "flow_id": flow_id, "run_id": run_id }))
+                .send_one(
+                    &self.key_for(Kind::Finished, kind),
+                    &json!({ "flow_id": flow_id, "run_id": run_id }),
+                )
                 .await?;
         }
         publisher.close().await;

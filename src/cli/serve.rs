@@ -63,11 +63,14 @@ pub async fn migrate(config: &Config, after_restore: bool, out: Output) -> Resul
     if after_restore {
         let mut tx = ledger.write().await?;
         tx.start_over_after_restore().await?;
+        let lanes = tx.lanes().await?;
         tx.commit().await?;
         // Receipt queues that the restored database does not know of are still bound to these.
         if !config.amqp_url.all().is_empty() {
             let link = Broker::new(Arc::new(config.clone())).connect("migrate").await?;
-            link.delete_lane_exchanges().await?;
+            for lane in lanes {
+                link.delete_sending(&lane.name).await?;
+            }
             link.close().await;
         }
     }

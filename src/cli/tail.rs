@@ -14,7 +14,7 @@ use crate::broker::{Acks, Broker, Envelope, Inbox, Link, Names};
 use crate::config::Config;
 use crate::ledger::Ledger;
 use crate::ledger::SchemaState;
-use crate::message::Reason;
+use crate::message::{Lane, Reason};
 use crate::ops::LetterFilter;
 use crate::rules::Span;
 
@@ -26,38 +26,44 @@ pub struct Tail {
     /// Stop after this many messages
     #[arg(long, short = 'n', value_name = "N")]
     count: Option<usize>,
+    /// Listen to this lane's output, which for a plain lane is not NS.out
+    #[arg(long)]
+    pub lane: Option<String>,
     /// Start even though a consumer seems to be missing
     #[arg(long)]
     force: bool,
 }
 
-/// A temporary queue on `NS.out`.
+/// A temporary queue on a lane's output.
 pub struct Listener {
     inbox: Inbox,
     acks: Acks,
     queue: String,
+    output: String,
     patterns: Vec<String>,
 }
 
 impl Listener {
-    pub async fn start(link: Link, patterns: &[String]) -> Result<Self> {
+    pub async fn start(link: Link, lane: &Lane, patterns: &[String]) -> Result<Self> {
         link.declare_inputs().await?;
-        let queue = link.declare_listener(patterns).await?;
+        link.declare_output(lane).await?;
+        let output = Names::output(lane);
+        let queue = link.declare_listener(&output, patterns).await?;
         let (inbox, acks) = link.subscribe(&queue, 64).await?;
-        Ok(Self { inbox, acks, queue, patterns: patterns.to_vec() })
+        Ok(Self { inbox, acks, queue, output, patterns: patterns.to_vec() })
     }
 
     /// Unbinds the queue before it vanishes.
     pub async fn stop(self) -> Result<()> {
         let link = self.acks.link();
         link.read_on();
-        link.unbind_listener(&self.queue, &self.patterns).await?;
+        link.unbind_listener(&self.queue, &self.output, &self.patterns).await?;
         link.close().await;
         Ok(())
     }
 
     pub async fn next(&mut self) -> Result<Vec<Envelope>> {
-        let batch = self.inbox.next_batch(32).await?;
+        let (batch, _) = self.inbox.next_batch(32).await?;
         if let Some(last) = batch.last() {
             self.acks.ack(last.tag).await?;
         }
@@ -72,11 +78,16 @@ impl Tail {
             "messages are being stored as unroutable, so a consumer's queue is missing. A tail would count as \
              that queue, and they would no longer be stored. Read them with `flowgate dlq export`, or pass --force"
         );
+        let lane = match &self.lane {
+            Some(name) => Lane { name: name.clone().into(), kind: config.added_lane(name)?.kind },
+            None => Lane::FLOWS,
+        };
         let (broker, stop) = (Broker::new(Arc::new(config)), stop_signal()?);
-        let mut listener = Listener::start(broker.connect("tail").await?, &self.patterns).await?;
+        let mut listener =
+            Listener::start(broker.connect("tail").await?, &lane, &self.patterns).await?;
         note(format_args!(
             "Listening on {}. What is printed here counts as delivered.",
-            broker.names.of(Names::OUTPUT)
+            broker.names.of(&Names::output(&lane))
         ));
         let printed = stop.run_until_cancelled(self.print(&mut listener, out)).await;
         let stopped = listener.stop().await;

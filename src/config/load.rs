@@ -56,7 +56,8 @@ impl Sources {
         }
         for (key, text) in &self.values {
             // Only tables hold lists and maps. A token may well start with a bracket.
-            let value = match text.starts_with(['[', '{']) && key.contains('.') {
+            let is_in_table = key.contains('.') || key == "lanes";
+            let value = match is_in_table && text.starts_with(['[', '{']) {
                 true => Figment::from(Toml::string(&format!("value = {text}")))
                     .find_value("value")
                     .map_err(|_| {
@@ -145,6 +146,10 @@ impl Config {
             ("cleanup.max_time", self.cleanup.max_time),
         ] {
             ensure!(span.0.as_millis() > 0, "bad setting {key}: it must be above zero");
+        }
+        for (name, lane) in &self.lanes {
+            lane.check(name, &self.namespace)
+                .with_context(|| format!("bad setting lanes.{name}"))?;
         }
         let commands = &self.commands;
         ensure!(

@@ -1,20 +1,23 @@
 //! Settings, parsed and checked once.
 
+mod lanes;
 mod load;
 mod sweep;
 mod urls;
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+pub use lanes::{Feed, LaneSettings, PartitionBy};
 pub use load::Sources;
 pub use sweep::{KeyPattern, Piece, SweepConnection};
 pub use urls::{Secret, Unset, Urls};
 
-use crate::message::{Ignored, Shape, Shapes};
+use crate::message::{Ignored, Lane, LaneKind, LaneName, Shape, Shapes};
 use crate::rules::{CommandSettings, FlowSettings, Span};
 
 /// Every setting. docs/configuration.md describes each.
@@ -40,6 +43,7 @@ pub struct Config {
     pub otlp_endpoint: Urls,
     pub flows: FlowSettings,
     pub commands: CommandSettings,
+    pub lanes: BTreeMap<String, LaneSettings>,
     pub audit: AuditSettings,
     pub cleanup: CleanupSettings,
     /// The contents of `ca_file`.
@@ -69,6 +73,7 @@ impl Default for Config {
             otlp_endpoint: Urls::default(),
             flows: FlowSettings::default(),
             commands: CommandSettings::default(),
+            lanes: BTreeMap::new(),
             audit: AuditSettings::default(),
             cleanup: CleanupSettings::default(),
             ca_pem: None,
@@ -81,7 +86,31 @@ impl Config {
     /// terminal judges a replay as they would. They hold no secret.
     pub(crate) fn rules(&self) -> serde_json::Value {
         let cleanup = serde_json::json!({ "patterns": self.cleanup.patterns });
-        serde_json::json!({ "flows": self.flows, "commands": self.commands, "audit": self.audit, "cleanup": cleanup })
+        serde_json::json!({
+            "flows": self.flows,
+            "commands": self.commands,
+            "lanes": self.lanes,
+            "audit": self.audit,
+            "cleanup": cleanup,
+        })
+    }
+
+    pub(crate) fn added_lane(&self, name: &str) -> Result<&LaneSettings, Unset> {
+        self.lanes.get(name).ok_or_else(|| Unset(format!("lanes.{name}")))
+    }
+
+    /// Whether a worker with these settings takes part in a lane.
+    pub(crate) fn serves(&self, lane: &LaneName) -> bool {
+        lane.is_built_in() || self.lanes.contains_key(lane.whole())
+    }
+
+    /// A lane or partition. One that these settings lack counts as plain, so that nothing is read into its messages.
+    pub(crate) fn lane(&self, name: LaneName) -> Lane {
+        if let Some(lane) = Lane::BUILT_IN.into_iter().find(|lane| lane.name == name) {
+            return lane;
+        }
+        let kind = self.lanes.get(name.whole()).map_or(LaneKind::Plain, |settings| settings.kind);
+        Lane { name, kind }
     }
 }
 

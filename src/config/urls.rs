@@ -19,10 +19,10 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// A URL that is needed has not been given.
+/// A setting that is needed has not been given.
 #[derive(Debug, thiserror::Error)]
 #[error("{0} is not set")]
-pub struct Unset(&'static str);
+pub struct Unset(pub(super) String);
 
 /// No URL, one, or several with commas between them. It prints without passwords.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -36,7 +36,7 @@ impl Urls {
 
     /// The first URL, or an error that names the variable to set.
     pub fn required(&self, variable: &'static str) -> Result<&Url, Unset> {
-        self.0.first().ok_or(Unset(variable))
+        self.0.first().ok_or_else(|| Unset(variable.to_owned()))
     }
 
     /// The user and password of the first URL, unescaped.

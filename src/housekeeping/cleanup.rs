@@ -56,7 +56,7 @@ impl<'a> Cleaner<'a> {
         }
         tx.save_runs(&runs).await?;
         tx.close_runs(&due).await?;
-        Draft::of_events(runs.events).commit(backend, tx, None).await?;
+        Draft::of(runs.events).commit(backend, tx, None).await?;
         Ok(true)
     }
 
@@ -135,7 +135,7 @@ impl<'a> Cleaner<'a> {
         }
         let store = async {
             tx.finish_cleanups(&cleanups).await?;
-            Draft::of_events(events).commit(backend, tx, None).await
+            Draft::of(events).commit(backend, tx, None).await
         };
         bounded(store).await?;
         cleanups.iter().for_each(telemetry::cleanup_finished);

@@ -1,5 +1,6 @@
-//! What is done in time and not for a message: cleanups, expiry and timeouts.
+//! What is done in time and not for a message: cleanups, expiry, timeouts and the wiring of lanes.
 
 pub mod cleanup;
 pub mod expiry;
+pub mod lanes;
 pub mod timeouts;

@@ -41,6 +41,6 @@ pub async fn time_out_commands(backend: &Backend) -> Result<bool> {
     let entries =
         abouts.iter().map(|about| Entry { what: Happening::TimedOut, about, detail: None });
     tx.audit(&Vec::from_iter(entries)).await?;
-    Draft::of_events(events).commit(backend, tx, None).await?;
+    Draft::of(events).commit(backend, tx, None).await?;
     Ok(ids.len() as i64 == COMMANDS_AT_ONCE)
 }

@@ -60,6 +60,8 @@ pub struct About<'a> {
     pub run_id: Option<Cow<'a, str>>,
     pub agent_id: Option<Cow<'a, str>>,
     pub command_type: Option<Cow<'a, str>>,
+    /// A plain lane.
+    pub lane: Option<Cow<'a, str>>,
 }
 
 impl From<RunName> for About<'_> {
@@ -111,6 +113,8 @@ pub struct AuditRow {
     pub run_id: Option<String>,
     pub agent_id: Option<String>,
     pub command_type: Option<String>,
+    /// The plain lane that it came through.
+    pub lane: Option<String>,
     pub detail: Option<String>,
     /// For a duplicate, what it repeats, if that is still in the trail.
     #[sqlx(skip)]
@@ -148,7 +152,7 @@ pub struct AuditFilter {
 
 macro_rules! audit_columns {
     () => {
-        " id, at, kind, outcome, reason, subject, item, against, flow_id, run_id, agent_id, command_type, detail "
+        " id, at, kind, outcome, reason, subject, item, against, flow_id, run_id, agent_id, command_type, lane, detail "
     };
 }
 
@@ -171,6 +175,7 @@ impl Tx {
             column(entries, |entry| entry.about.command_type.as_deref()) as Vec<Option<&str>>,
             column(entries, |entry| entry.detail.as_deref().map(storable)) as Vec<Option<String>>,
             column(entries, |entry| entry.about.against.map(|id| id.0)) as Vec<Option<Uuid>>,
+            column(entries, |entry| entry.about.lane.as_deref()) as Vec<Option<&str>>,
         )
         .execute(self.sql())
         .await?;

@@ -122,8 +122,8 @@ impl Tx {
                         AND (abort OR requested_at <= (SELECT passed FROM clock) AND (run IS NOT NULL OR requested_at <= now() - $2))
                     LIMIT 20000 FOR UPDATE SKIP LOCKED
                 ) RETURNING run, flow_id, run_id
-            ) INSERT INTO runs (key, flow_id, run_id) SELECT * FROM started WHERE run IS NOT NULL ORDER BY run
-            ON CONFLICT DO NOTHING";
+            ) INSERT INTO runs (key, flow_id, run_id, is_awaited) SELECT *, true FROM started WHERE run IS NOT NULL ORDER BY run
+            ON CONFLICT (key) DO UPDATE SET is_awaited = true";
         query(start).bind(only).bind(TWINS_WITHIN).execute(self.sql()).await?;
         Ok(())
     }

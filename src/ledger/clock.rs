@@ -6,41 +6,48 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use sqlx::{query_file, query_file_as, query_file_scalar};
+use sqlx::{query_file, query_file_as};
 
 use super::Tx;
 use crate::fault::Result;
 use crate::message::LaneName;
+use crate::rules::Span;
 
 /// The clock, and whether anything is waiting on it.
 #[derive(Debug)]
 pub struct Clock {
     pub passed: DateTime<Utc>,
-    /// A cleanup has not finished.
-    pub pending: bool,
-    /// Only a tick stands between a cleanup and its next step.
-    pub urgent: bool,
-    /// Only a tick stands between a command and its timeout.
-    pub has_overdue_commands: bool,
+    /// A cleanup may have a step to take.
+    pub has_cleanups: bool,
+    /// The latest time that the flows lanes must pass before a cleanup can go on.
+    pub cleanups_wait_for: Option<DateTime<Utc>>,
+    /// The latest deadline of a command that has run out.
+    pub commands_wait_for: Option<DateTime<Utc>>,
 }
 
 impl Tx {
-    pub async fn clock(&mut self) -> Result<Clock> {
-        Ok(query_file_as!(Clock, "src/ledger/sql/clock/read.sql").fetch_one(self.sql()).await?)
+    pub async fn clock(&mut self, finish_grace: Span) -> Result<Clock> {
+        let select =
+            query_file_as!(Clock, "src/ledger/sql/clock/read.sql", finish_grace.as_seconds());
+        Ok(select.fetch_one(self.sql()).await?)
     }
 
-    /// Returns a tick to send if one is due.
-    pub async fn claim_tick(
+    /// Returns the ticks that are due. A lane that something waits for has the quick period.
+    pub async fn claim_ticks(
         &mut self,
-        lane: &LaneName,
+        clock: &Clock,
         period: Duration,
-    ) -> Result<Option<DateTime<Utc>>> {
-        let claim = query_file_scalar!(
-            "src/ledger/sql/clock/claim_tick.sql",
-            lane.as_str(),
-            period.as_secs_f64()
+        quick_period: Duration,
+    ) -> Result<Vec<(LaneName, DateTime<Utc>)>> {
+        let claim = query_file!(
+            "src/ledger/sql/clock/claim_ticks.sql",
+            period.as_secs_f64(),
+            quick_period.as_secs_f64(),
+            clock.cleanups_wait_for,
+            clock.commands_wait_for,
         );
-        Ok(claim.fetch_optional(self.sql()).await?)
+        let rows = claim.fetch_all(self.sql()).await?;
+        Ok(rows.into_iter().map(|row| (row.lane.into(), row.sent)).collect())
     }
 
     pub async fn admit_tick(&mut self, lane: &LaneName, tick: DateTime<Utc>) -> Result<()> {

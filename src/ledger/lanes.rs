@@ -6,9 +6,9 @@ use serde_json::Value;
 use sqlx::{query_file, query_file_as, query_file_scalar};
 use uuid::Uuid;
 
-use super::Tx;
+use super::{Tx, column};
 use crate::fault::{Fault, Result};
-use crate::message::LaneName;
+use crate::message::{Lane, LaneKind, LaneName};
 
 /// A worker reports every second, so this allows for two missed reports.
 pub const WORKER_SILENCE: Duration = Duration::from_secs(3);
@@ -79,6 +79,7 @@ pub struct Checkpoint {
 #[derive(Clone, Debug)]
 pub struct LaneState {
     pub name: LaneName,
+    pub kind: LaneKind,
     pub term: Term,
     pub owner: Option<WorkerId>,
     pub is_owner_alive: bool,
@@ -89,6 +90,24 @@ pub struct LaneState {
     /// The position of the newest batch.
     pub written: i64,
     pub checkpoint: Checkpoint,
+    /// It is a partition that a change of the settings has cut off from new messages.
+    pub is_retired: bool,
+    /// It is retired, and all that it had has been sent.
+    pub is_drained: bool,
+}
+
+impl LaneState {
+    pub fn lane(&self) -> Lane {
+        Lane { name: self.name.clone(), kind: self.kind }
+    }
+}
+
+/// A worker that has reported lately and has no problem.
+#[derive(Debug)]
+pub struct AbleWorker {
+    pub id: WorkerId,
+    /// Those that its settings add.
+    pub lanes: Vec<String>,
 }
 
 /// A worker that has reported lately.
@@ -104,11 +123,28 @@ pub struct LiveWorker {
 
 impl Tx {
     pub async fn lanes(&mut self) -> Result<Vec<LaneState>> {
-        let select =
-            query_file!("src/ledger/sql/lanes/states.sql", WORKER_SILENCE as _, HEIR_PATIENCE as _);
+        self.lane_states(None).await
+    }
+
+    pub async fn flows_lanes(&mut self) -> Result<Vec<LaneName>> {
+        let names =
+            query_file_scalar!("src/ledger/sql/lanes/of_flows.sql").fetch_all(self.sql()).await?;
+        Ok(names.into_iter().map(LaneName::from).collect())
+    }
+
+    async fn lane_states(&mut self, only: Option<&str>) -> Result<Vec<LaneState>> {
+        let select = query_file!(
+            "src/ledger/sql/lanes/states.sql",
+            WORKER_SILENCE as _,
+            HEIR_PATIENCE as _,
+            only
+        );
         let rows = select.fetch_all(self.sql()).await?;
         let states = rows.into_iter().map(|row| LaneState {
             name: row.name.into(),
+            kind: row.kind,
+            is_retired: row.is_retired,
+            is_drained: row.is_drained,
             term: Term(row.term),
             owner: row.owner.map(WorkerId),
             is_owner_alive: row.is_owner_alive,
@@ -126,14 +162,17 @@ impl Tx {
 
     /// The lane, unless a new term has begun since this one.
     pub async fn lane(&mut self, of: &Ownership) -> Result<Option<LaneState>> {
-        let mut lanes = self.lanes().await?.into_iter();
-        Ok(lanes.find(|lane| lane.name == of.lane && lane.term == of.term))
+        Ok(self
+            .lane_states(Some(of.lane.as_str()))
+            .await?
+            .pop()
+            .filter(|lane| lane.term == of.term))
     }
 
     /// The same, once every transaction that has passed its check of ownership has ended.
     pub async fn lock_lane(&mut self, of: &Ownership) -> Result<Option<LaneState>> {
         query_file!("src/ledger/sql/lanes/lock.sql", of.lane.as_str())
-            .fetch_one(self.sql())
+            .fetch_optional(self.sql())
             .await?;
         self.lane(of).await
     }
@@ -167,12 +206,19 @@ impl Tx {
         Ok(())
     }
 
-    /// Asks a lane's owner to let go of it.
-    pub async fn ask_for_lane(&mut self, lane: &LaneState, heir: WorkerId) -> Result<()> {
-        let (name, term) = (lane.name.as_str(), lane.term.0);
-        query_file!("src/ledger/sql/lanes/ask.sql", name, term, heir.0, HEIR_PATIENCE as _)
-            .execute(self.sql())
-            .await?;
+    /// Asks the lanes' owners to let go of them.
+    pub async fn ask_for_lanes(&mut self, lanes: &[&LaneState], heir: WorkerId) -> Result<()> {
+        let (names, terms) =
+            (column(lanes, |lane| lane.name.as_str()), column(lanes, |lane| lane.term.0));
+        query_file!(
+            "src/ledger/sql/lanes/ask.sql",
+            names as Vec<&str>,
+            &terms,
+            heir.0,
+            HEIR_PATIENCE as _
+        )
+        .execute(self.sql())
+        .await?;
         Ok(())
     }
 
@@ -192,6 +238,13 @@ impl Tx {
     pub async fn remove_worker(&mut self, id: WorkerId) -> Result<()> {
         query_file!("src/ledger/sql/workers/remove.sql", id.0).execute(self.sql()).await?;
         Ok(())
+    }
+
+    /// In the order of their ids.
+    pub async fn able_workers(&mut self) -> Result<Vec<AbleWorker>> {
+        let select = query_file!("src/ledger/sql/workers/able.sql", WORKER_SILENCE as _);
+        let rows = select.fetch_all(self.sql()).await?.into_iter();
+        Ok(rows.map(|row| AbleWorker { id: WorkerId(row.id), lanes: row.lanes }).collect())
     }
 
     pub async fn live_workers(&mut self) -> Result<Vec<LiveWorker>> {

@@ -19,6 +19,7 @@ pub struct NewLetter<'a> {
     pub refusal: &'a Refusal,
     /// The flow id and run id.
     pub origin: Option<(&'a str, &'a str)>,
+    pub lane: Option<&'a str>,
     pub routing_key: &'a str,
     pub admitted: bool,
     pub queue: Option<&'a str>,
@@ -39,6 +40,8 @@ pub struct LetterRow {
     pub routing_key: String,
     pub flow_id: Option<String>,
     pub run_id: Option<String>,
+    /// The plain lane that it came through.
+    pub lane: Option<String>,
     /// The only queue that a replay goes to.
     pub queue: Option<String>,
     /// Of the body, in bytes.
@@ -95,7 +98,7 @@ pub struct LetterFilter {
 
 macro_rules! row_columns {
     () => {
-        " id, at, reason, detail, routing_key, flow_id, run_id, queue, octet_length(body) AS size "
+        " id, at, reason, detail, routing_key, flow_id, run_id, lane, queue, octet_length(body) AS size "
     };
 }
 
@@ -157,6 +160,7 @@ impl Tx {
             &column(&letters, |letter| letter.fingerprint.0),
             column(&letters, |letter| letter.properties.as_slice()) as Vec<&[u8]>,
             column(&letters, |letter| letter.body) as Vec<&[u8]>,
+            column(&letters, |letter| letter.lane) as Vec<Option<&str>>,
         )
         .execute(self.sql())
         .await?;

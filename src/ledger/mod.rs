@@ -6,6 +6,7 @@
 //! Every statement runs inside a transaction that sets its own schema and limits. Nothing lives
 //! in the session, so PgBouncer's transaction mode works.
 
+pub mod added_lanes;
 pub mod audit;
 pub mod broker_queues;
 pub mod cleanups;
@@ -23,6 +24,7 @@ mod schema;
 pub mod stats;
 pub mod unacknowledged;
 pub mod upgrade;
+pub mod waiting_events;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -106,6 +108,11 @@ impl Ledger {
                     }
                     Ok(true)
                 })
+            })
+            // A connection would otherwise keep buffers as large as its largest batch.
+            .after_release(|connection, _| {
+                connection.shrink_buffers();
+                Box::pin(async { Ok(true) })
             })
             .connect_lazy_with(options);
         let begin = |settings| {

@@ -1,10 +1,11 @@
 //! The outbox: batches that have been admitted and that the broker has not confirmed.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
-use sqlx::{query_file, query_file_as, query_file_scalar};
+use sqlx::{query_file, query_file_scalar};
 
 use super::lanes::{Ownership, Term, Trouble};
 use super::{Tx, column};
@@ -46,6 +47,8 @@ pub struct Batch {
 #[derive(Debug)]
 pub struct OutboxFigures {
     pub lane: LaneName,
+    /// A worker has it in its settings.
+    pub is_served: bool,
     pub owner: Option<String>,
     pub owner_problems: Vec<String>,
     /// Since its owner last reported, or let go.
@@ -54,7 +57,16 @@ pub struct OutboxFigures {
     pub unsent: i64,
     pub parked: i64,
     pub parked_bytes: i64,
+    /// Events that go out through this lane once other lanes have sent their runs' messages.
+    pub waiting_events: i64,
     pub oldest_seconds: f64,
+}
+
+impl OutboxFigures {
+    /// All that the broker has not confirmed.
+    pub fn waiting(&self) -> i64 {
+        self.unsent + self.parked + self.waiting_events
+    }
 }
 
 /// What one takeover counted as sent on the word of a receipt.
@@ -158,17 +170,26 @@ impl Tx {
         Ok(resend.fetch_one(self.sql()).await?)
     }
 
-    /// Newest first.
-    pub async fn settlements(&mut self, lane: &LaneName) -> Result<Vec<Settlement>> {
-        let select =
-            query_file_as!(Settlement, "src/ledger/sql/outbox/settlements.sql", lane.as_str());
-        Ok(select.fetch_all(self.sql()).await?)
+    /// By lane, newest first.
+    pub async fn settlements(&mut self) -> Result<HashMap<String, Vec<Settlement>>> {
+        let mut by_lane: HashMap<_, Vec<_>> = HashMap::new();
+        for row in
+            query_file!("src/ledger/sql/outbox/settlements.sql").fetch_all(self.sql()).await?
+        {
+            by_lane
+                .entry(row.lane)
+                .or_default()
+                .push(Settlement { at: row.at, messages: row.messages });
+        }
+        Ok(by_lane)
     }
 
     pub async fn outbox_figures(&mut self) -> Result<Vec<OutboxFigures>> {
         let rows = query_file!("src/ledger/sql/outbox/overview.sql").fetch_all(self.sql()).await?;
         let figures = rows.into_iter().map(|row| OutboxFigures {
             lane: row.name.into(),
+            is_served: row.is_served,
+            waiting_events: row.waiting_events,
             owner: row.owner,
             owner_problems: row.owner_problems.unwrap_or_default(),
             seconds_unattended: row.seconds_unattended,

@@ -173,7 +173,7 @@ impl Tx {
                 as Vec<Option<&str>>,
             column(&parents, |parent| parent.map(|name| name.run_id.as_str())) as Vec<Option<&str>>,
             column(&runs, |run| run.expected.map(Json)) as Vec<Option<Json<Expected>>>,
-            column(&runs, |run| Json(run.tally)) as Vec<Json<Tally>>,
+            column(&runs, |run| Json(&run.tally)) as Vec<Json<&Tally>>,
             &column(&runs, |run| run.keys),
             &column(&runs, |run| run.active_at),
             column(&runs, |run| run.completed_at) as Vec<Option<DateTime<Utc>>>,

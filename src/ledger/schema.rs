@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use sqlx::migrate::Migrator;
-use sqlx::{AssertSqlSafe, Connection, Executor, query, query_as, query_scalar};
+use sqlx::{AssertSqlSafe, Connection, Executor, query, query_as, query_file_scalar, query_scalar};
 
 use super::{Ledger, Tx};
 use crate::fault::{Result, Server};
@@ -51,12 +51,17 @@ fn migrator() -> Migrator {
 }
 
 impl Ledger {
+    /// A schema of that name counts only if flowgate made its tables.
+    pub async fn has_schema(&self) -> Result<bool> {
+        let exists = query_file_scalar!("src/ledger/sql/schema/exists.sql", &*self.schema);
+        Ok(exists.fetch_one(self.read().await?.sql()).await?)
+    }
+
     pub async fn schema_state(&self) -> Result<SchemaState> {
-        let mut tx = self.read().await?;
-        let exists = "SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = '_sqlx_migrations')";
-        if !query_scalar::<_, bool>(exists).bind(&*self.schema).fetch_one(tx.sql()).await? {
+        if !self.has_schema().await? {
             return Ok(SchemaState::Older);
         }
+        let mut tx = self.read().await?;
         let found = query_scalar("SELECT coalesce(max(version), 0) FROM _sqlx_migrations")
             .fetch_one(tx.sql())
             .await?;
@@ -91,14 +96,35 @@ impl Ledger {
         Ok(tx.commit().await?)
     }
 
-    /// Drops the schema with all that is in it.
+    /// Drops flowgate's tables and views, and then the schema unless something else is in it.
     pub async fn destroy(&self) -> Result<()> {
+        if !self.has_schema().await? {
+            return Ok(());
+        }
         let mut tx = self.write().await?;
-        tx.sql()
-            .execute(AssertSqlSafe(format!("DROP SCHEMA IF EXISTS \"{}\" CASCADE", self.schema)))
-            .await?;
+        let tables = query_file_scalar!("src/ledger/sql/schema/tables.sql", &*self.schema);
+        let mut tables = tables.fetch_all(tx.sql()).await?;
+        let count = tables.len();
+        tables.retain(|table| is_own_table(table));
+        let names: Vec<_> = tables.iter().map(|table| format!("\"{table}\"")).collect();
+        tx.sql().execute(AssertSqlSafe(format!("DROP TABLE {} CASCADE", names.join(", ")))).await?;
+        if tables.len() == count && *self.schema != *"public" {
+            tx.sql()
+                .execute(AssertSqlSafe(format!("DROP SCHEMA \"{}\" CASCADE", self.schema)))
+                .await?;
+        }
         tx.commit().await
     }
+}
+
+/// Whether a migration has made a table of this name.
+fn is_own_table(table: &str) -> bool {
+    let makes_it = |sql: &str| {
+        sql.contains(&format!("CREATE TABLE {table} "))
+            || sql.contains(&format!("RENAME TO {table};"))
+    };
+    table == "_sqlx_migrations"
+        || migrator().iter().any(|migration| makes_it(migration.sql.as_str()))
 }
 
 impl Tx {
@@ -125,6 +151,7 @@ impl Tx {
     /// So may the holding queues of version 1, and a new horizon makes dead letters of those messages.
     pub async fn start_over_after_restore(&mut self) -> Result<()> {
         let statements = "UPDATE runs SET token = gen_random_uuid() WHERE closed_at IS NULL;
+            UPDATE added_lanes SET token = gen_random_uuid();
             DELETE FROM unacknowledged; UPDATE holding_queues SET horizon = now()";
         self.sql().execute(statements).await?;
         Ok(())

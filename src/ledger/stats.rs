@@ -6,11 +6,51 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 use sqlx::{FromRow, query_as, query_file};
 
-use super::audit::{Entry, Happening};
+use super::audit::About;
 use super::{Tx, column};
 use crate::fault::Result;
-use crate::message::Kind;
-use crate::rules::{Decision, Span};
+use crate::message::LaneName;
+use crate::rules::Span;
+
+/// A message that was forwarded, or dropped as a duplicate.
+pub struct Counted<'a> {
+    pub lane: &'a LaneName,
+    pub about: &'a About<'a>,
+    pub is_duplicate: bool,
+}
+
+impl<'a> Counted<'a> {
+    fn sources(&self) -> (&'a LaneName, [(Dimension, Option<&'a str>); 3]) {
+        let About { flow_id, command_type, agent_id, .. } = self.about;
+        let sources = [
+            (Dimension::Flow, flow_id.as_deref()),
+            (Dimension::CommandType, command_type.as_deref()),
+            (Dimension::Agent, agent_id.as_deref()),
+        ];
+        (self.lane, sources)
+    }
+}
+
+/// What messages are counted by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Dimension {
+    Lane,
+    Flow,
+    CommandType,
+    Agent,
+}
+
+impl Dimension {
+    fn stored(self) -> &'static str {
+        match self {
+            Self::Lane => "traffic",
+            Self::Flow => "flow",
+            Self::CommandType => "command_type",
+            Self::Agent => "agent",
+        }
+    }
+}
 
 /// Records, pages and commands in one stretch of time.
 #[derive(Debug, Serialize, FromRow)]
@@ -48,29 +88,21 @@ pub struct Outstanding {
 }
 
 impl Tx {
-    /// Adds a batch's audit entries to the totals.
-    pub async fn tally(&mut self, entries: &[Entry<'_>]) -> Result<()> {
-        let mut totals: BTreeMap<(&str, &str), [i64; 2]> = BTreeMap::new();
-        for Entry { what, about, .. } in entries {
-            let Happening::Judged(Some(Kind::Record | Kind::Page | Kind::Request), decision) = what
-            else {
-                continue;
-            };
-            let which = match decision {
-                Decision::Forward(_) => 0,
-                Decision::Duplicate(_) => 1,
-                _ => continue,
-            };
-            let sources = [
-                ("traffic", Some(if about.agent_id.is_some() { "commands" } else { "flows" })),
-                ("flow", about.flow_id.as_deref()),
-                ("command_type", about.command_type.as_deref()),
-                // A row for each agent and hour would outgrow the commands themselves.
-                ("agent", about.agent_id.as_deref().filter(|_| which == 1)),
-            ];
-            for (dimension, name) in sources {
-                name.into_iter()
-                    .for_each(|name| totals.entry((dimension, name)).or_default()[which] += 1);
+    pub async fn tally(&mut self, messages: &[Counted<'_>]) -> Result<()> {
+        let mut totals: BTreeMap<(&str, &str, &str), [i64; 2]> = BTreeMap::new();
+        for alike in messages.chunk_by(|a, b| a.sources() == b.sources()) {
+            let duplicates = alike.iter().filter(|message| message.is_duplicate).count() as i64;
+            let (lane, sources) = alike[0].sources();
+            let by_lane = (Dimension::Lane, Some(lane.whole()));
+            for (dimension, name) in [by_lane].into_iter().chain(sources) {
+                // A row for each agent that was sent anything would outgrow the commands themselves.
+                let forwarded =
+                    if dimension == Dimension::Agent { 0 } else { alike.len() as i64 - duplicates };
+                if let Some(name) = name.filter(|_| forwarded + duplicates > 0) {
+                    let total =
+                        totals.entry((lane.as_str(), dimension.stored(), name)).or_default();
+                    *total = [total[0] + forwarded, total[1] + duplicates];
+                }
             }
         }
         if totals.is_empty() {
@@ -79,14 +111,21 @@ impl Tx {
         let totals = Vec::from_iter(totals);
         query_file!(
             "src/ledger/sql/tallies/add.sql",
-            column(&totals, |((dimension, _), _)| *dimension) as Vec<&str>,
-            column(&totals, |((_, name), _)| *name) as Vec<&str>,
+            column(&totals, |((lane, ..), _)| *lane) as Vec<&str>,
+            column(&totals, |((_, dimension, _), _)| *dimension) as Vec<&str>,
+            column(&totals, |((.., name), _)| *name) as Vec<&str>,
             &column(&totals, |(_, counts)| counts[0]),
             &column(&totals, |(_, counts)| counts[1]),
         )
         .execute(self.sql())
         .await?;
         Ok(())
+    }
+
+    /// Messages a second in each lane and partition, since the start of the last whole minute.
+    pub async fn rates(&mut self) -> Result<BTreeMap<String, f64>> {
+        let rows = query_file!("src/ledger/sql/tallies/rates.sql").fetch_all(self.sql()).await?;
+        Ok(rows.into_iter().map(|row| (row.lane, row.per_second)).collect())
     }
 
     /// Traffic in steps of whole minutes, oldest first. Steps with none are left out.

@@ -16,6 +16,9 @@ pub struct AdmittedBatch {
     pub count: usize,
     pub first_message: Fingerprint,
     pub all_messages: Fingerprint,
+    /// Its messages have no ids and are like recent ones, so new messages could be taken for it.
+    #[serde(default)]
+    pub may_have_twin: bool,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -7,6 +7,14 @@ use flate2::bufread::MultiGzDecoder;
 
 use super::{MAX_BODY, Refusal};
 
+pub fn check_size(body: &[u8]) -> Result<(), Refusal> {
+    if body.len() > MAX_BODY {
+        let cause = format!("the body is larger than {} MiB", MAX_BODY >> 20);
+        return Err(Refusal::too_large(cause).with(format_args!("it has {} bytes", body.len())));
+    }
+    Ok(())
+}
+
 /// What a `content_encoding` says of a body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding<'a> {
@@ -41,10 +49,7 @@ impl<'a> Encoding<'a> {
 
     /// A body that unpacks past the limit is refused once that much has come out.
     pub fn unpack(self, body: &[u8]) -> Result<Cow<'_, [u8]>, Refusal> {
-        if body.len() > MAX_BODY {
-            let cause = format!("the body is larger than {} MiB", MAX_BODY >> 20);
-            return Err(Refusal::too_large(cause).with(format_args!("it has {} bytes", body.len())));
-        }
+        check_size(body)?;
         if self != Self::Gzip {
             return Ok(body.into());
         }

@@ -1,14 +1,16 @@
 //! Lanes: input queues that one worker takes in order, and the outbox that they feed.
+//!
+//! Each partition of a lane is owned, admitted and sent as a lane of its own.
 
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Queue;
 
-/// The name of a lane, which is safe as it stands in AMQP names.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+/// The name of a lane, or of a partition as `LANE.NUMBER`. It is safe as it stands in AMQP names.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LaneName(Cow<'static, str>);
 
 impl LaneName {
@@ -17,6 +19,19 @@ impl LaneName {
 
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// The name without a partition's number, as the settings have it.
+    pub fn whole(&self) -> &str {
+        self.0.split_once('.').map_or(&self.0, |(whole, _)| whole)
+    }
+
+    pub fn partition(&self) -> Option<u16> {
+        self.0.split_once('.')?.1.parse().ok()
+    }
+
+    pub fn is_built_in(&self) -> bool {
+        *self == Self::FLOWS || *self == Self::COMMANDS
     }
 }
 
@@ -32,19 +47,54 @@ impl fmt::Display for LaneName {
     }
 }
 
+/// What a lane takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, sqlx::Type)]
+#[serde(rename_all = "snake_case")]
+#[sqlx(type_name = "text", rename_all = "snake_case")]
+pub enum LaneKind {
+    Flows,
+    /// Any routing key and any bytes.
+    Plain,
+    /// Only the built-in lane has this kind.
+    #[serde(skip_deserializing)]
+    Commands,
+}
+
+impl LaneKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Flows => "flows",
+            Self::Plain => "plain",
+            Self::Commands => "commands",
+        }
+    }
+}
+
 /// What one worker owns at a time.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lane {
     pub name: LaneName,
-    pub inputs: Vec<Queue>,
+    pub kind: LaneKind,
 }
 
 impl Lane {
-    pub fn all() -> Vec<Self> {
-        let with_inputs = |name| {
-            let inputs = Queue::ALL.into_iter().filter(|queue| queue.lane() == name).collect();
-            Self { name, inputs }
-        };
-        [LaneName::FLOWS, LaneName::COMMANDS].map(with_inputs).into()
+    pub const FLOWS: Self = Self { name: LaneName::FLOWS, kind: LaneKind::Flows };
+    pub const COMMANDS: Self = Self { name: LaneName::COMMANDS, kind: LaneKind::Commands };
+    pub const BUILT_IN: [Self; 2] = [Self::FLOWS, Self::COMMANDS];
+
+    /// The first is the one that producers' messages and ticks go through.
+    pub fn inputs(&self) -> Vec<Queue> {
+        if self.name == LaneName::FLOWS {
+            vec![Queue::Flows, Queue::Cleanup]
+        } else if self.name == LaneName::COMMANDS {
+            vec![Queue::Commands, Queue::Dead]
+        } else {
+            vec![Queue::Added(self.name.clone())]
+        }
+    }
+
+    /// Its name in the settings, if it is a plain lane.
+    pub fn plain_name(&self) -> Option<&str> {
+        (self.kind == LaneKind::Plain).then(|| self.name.whole())
     }
 }

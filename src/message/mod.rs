@@ -10,12 +10,13 @@ pub(crate) mod json;
 mod lane;
 mod number;
 mod parse;
+mod plain;
 mod pointer;
 mod refusal;
 mod route;
 mod version;
 
-pub use body::Encoding;
+pub use body::{Encoding, check_size};
 pub use identity::{Key, RunName, Space, digest};
 pub use ids::{
     ContentHash, Fingerprint, FlowKey, ItemKey, MessageId, RouteHash, RunKey, RunToken, Signature,
@@ -23,8 +24,9 @@ pub use ids::{
 };
 pub use input::{CommandState, Expected, Jobs};
 pub use item::{Item, Shape, Shapes};
-pub use lane::{Lane, LaneName};
+pub use lane::{Lane, LaneKind, LaneName};
 pub use parse::{CommandRequest, Finished, FlowMessage, Message, Origin, Received, parse};
+pub use plain::{IdSource, Identifiable, PlainId, PlainIdPart};
 pub use pointer::{IdPart, Ignored, Pointer};
 pub use refusal::{Reason, Refusal};
 pub use route::{Kind, Queue};

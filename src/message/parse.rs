@@ -8,7 +8,8 @@ use super::json::{self, Object, Special};
 use super::number::{self, NotWhole};
 use super::{
     CommandState, ContentHash, Encoding, Expected, FlowKey, ItemKey, Jobs, Key, Kind,
-    MAX_STATUS_FIELDS, MessageId, Refusal, RouteHash, RunKey, RunName, SlotKey, Space, digest,
+    MAX_STATUS_FIELDS, MessageId, PlainId, Refusal, RouteHash, RunKey, RunName, SlotKey, Space,
+    digest,
 };
 
 /// What is left of a routing key's 255 bytes after `answer.`.
@@ -47,6 +48,8 @@ impl<'a> Received<'a> {
 pub enum Message {
     Flow(FlowMessage),
     Finished(Finished),
+    /// A plain lane's message, which may lack an id.
+    Plain(Option<PlainId>),
     Request(CommandRequest),
     Status {
         command_id: String,
@@ -116,6 +119,7 @@ pub fn parse(received: &Received<'_>, shapes: &dyn Shapes) -> Result<Message, Re
         }),
         Kind::Request => Message::Request(command_request(received, object, shapes)?),
         Kind::Status => status(object)?,
+        Kind::Plain => Message::Plain(None),
     })
 }
 

@@ -24,10 +24,22 @@ pub struct Ignored(Pointer);
 pub struct IdPart(Vec<Pointer>);
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "a JSON pointer, or a list of them")]
-enum OneOrMore {
+#[serde(untagged, expecting = "a part of an id, or a list of them")]
+pub(super) enum OneOrMore {
     One(String),
     More(Vec<String>),
+}
+
+impl OneOrMore {
+    pub(super) fn parse<T: TryFrom<String, Error = String>>(self) -> Result<Vec<T>, String> {
+        match self {
+            Self::One(text) => Ok(vec![text.try_into()?]),
+            Self::More(texts) if texts.is_empty() => {
+                Err("a list within the id is empty".to_owned())
+            }
+            Self::More(texts) => texts.into_iter().map(T::try_from).collect(),
+        }
+    }
 }
 
 impl Pointer {
@@ -90,14 +102,7 @@ impl TryFrom<OneOrMore> for IdPart {
     type Error = String;
 
     fn try_from(texts: OneOrMore) -> Result<Self, String> {
-        let texts = match texts {
-            OneOrMore::One(text) => vec![text],
-            OneOrMore::More(texts) if texts.is_empty() => {
-                return Err("a list of pointers is empty".to_owned());
-            }
-            OneOrMore::More(texts) => texts,
-        };
-        texts.into_iter().map(Pointer::try_from).collect::<Result<_, _>>().map(Self)
+        texts.parse().map(Self)
     }
 }
 

@@ -1,43 +1,52 @@
 //! Routing keys, and the input queue that each one leads to.
 
-use super::LaneName;
+use std::borrow::Cow;
+
+use super::{Lane, LaneName};
 
 /// An input queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Queue {
     Flows,
     Commands,
     Cleanup,
     Dead,
+    /// The one queue of a lane, or of a partition, that the settings add.
+    Added(LaneName),
 }
 
 impl Queue {
-    pub const ALL: [Self; 4] = [Self::Flows, Self::Commands, Self::Cleanup, Self::Dead];
+    pub const BUILT_IN: [Self; 4] = [Self::Flows, Self::Commands, Self::Cleanup, Self::Dead];
 
     /// The queue's name after the namespace.
-    pub fn as_str(self) -> &'static str {
+    pub fn name(&self) -> Cow<'static, str> {
         match self {
-            Self::Flows => "flows",
-            Self::Commands => "commands",
-            Self::Cleanup => "cleanup",
-            Self::Dead => "dead",
-        }
-    }
-
-    pub fn lane(self) -> LaneName {
-        match self {
-            Self::Flows | Self::Cleanup => LaneName::FLOWS,
-            Self::Commands | Self::Dead => LaneName::COMMANDS,
+            Self::Flows => "flows".into(),
+            Self::Commands => "commands".into(),
+            Self::Cleanup => "cleanup".into(),
+            Self::Dead => "dead".into(),
+            Self::Added(lane) => format!("lane.{lane}").into(),
         }
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|queue| queue.as_str() == name)
+        match name.strip_prefix("lane.") {
+            Some(lane) => Some(Self::Added(lane.to_owned().into())),
+            None => Self::BUILT_IN.into_iter().find(|queue| queue.name() == name),
+        }
     }
 
     /// Whether admitting its messages can put any in the outbox.
-    pub fn feeds_outbox(self) -> bool {
-        matches!(self, Self::Flows | Self::Commands)
+    pub fn feeds_outbox(&self) -> bool {
+        !matches!(self, Self::Cleanup | Self::Dead)
+    }
+
+    /// A flows lane that the settings add takes `flow.finished` in its one queue too.
+    pub fn takes(&self, kind: Kind) -> bool {
+        match self {
+            Self::Added(_) => kind.lane() == Lane::FLOWS,
+            _ => *self == kind.queue(),
+        }
     }
 }
 
@@ -51,9 +60,12 @@ pub enum Kind {
     Finished,
     Request,
     Status,
+    /// Any message of a plain lane, whatever its routing key.
+    Plain,
 }
 
 impl Kind {
+    /// The kinds that a routing key can name.
     pub const ALL: [Self; 7] = [
         Self::Record,
         Self::Page,
@@ -68,7 +80,7 @@ impl Kind {
         Self::ALL.into_iter().find(|kind| {
             routing_key
                 .strip_prefix(kind.routing_key())
-                .is_some_and(|rest| rest.is_empty() || kind.is_forwarded() && rest.starts_with('.'))
+                .is_some_and(|rest| rest.is_empty() || kind.may_go_on() && rest.starts_with('.'))
         })
     }
 
@@ -81,6 +93,7 @@ impl Kind {
             Self::Finished => "flow.finished",
             Self::Request => "command.request",
             Self::Status => "command.status",
+            Self::Plain => "#",
         }
     }
 
@@ -94,6 +107,7 @@ impl Kind {
             Self::Finished => "finished",
             Self::Request => "command",
             Self::Status => "status",
+            Self::Plain => "message",
         }
     }
 
@@ -102,16 +116,27 @@ impl Kind {
         kind.map_or("other", Self::as_str)
     }
 
-    /// Whether it comes out again. Only such a key may go on after a dot.
-    pub fn is_forwarded(self) -> bool {
-        matches!(self, Self::Record | Self::Page | Self::Request)
+    /// Whether its routing key may go on after a dot.
+    pub fn may_go_on(self) -> bool {
+        self != Self::Status
     }
 
+    /// Whether it comes out again, and so counts in the statistics.
+    pub fn is_forwarded(self) -> bool {
+        matches!(self, Self::Record | Self::Page | Self::Request | Self::Plain)
+    }
+
+    /// The queue that `NS.in` leads it to.
     pub fn queue(self) -> Queue {
         match self {
-            Self::Record | Self::Page | Self::Expect | Self::Job => Queue::Flows,
             Self::Finished => Queue::Cleanup,
             Self::Request | Self::Status => Queue::Commands,
+            _ => Queue::Flows,
         }
+    }
+
+    /// The built-in lane that takes it.
+    pub fn lane(self) -> Lane {
+        if self.queue() == Queue::Commands { Lane::COMMANDS } else { Lane::FLOWS }
     }
 }

@@ -11,7 +11,9 @@
 //! ```
 
 mod cleanup;
+mod destroy;
 pub(crate) mod doctor;
+mod lanes;
 mod letters;
 mod outbox;
 pub(crate) mod publish;
@@ -25,11 +27,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+pub use destroy::Destroyed;
+pub use lanes::{Backlog, LaneView};
 pub use letters::{Letter, Selection};
 pub use outbox::LaneOutbox;
 pub use replay::{Edit, Fate};
 pub use runs::RunView;
-pub use stats::{Backlog, Stats};
+pub use stats::Stats;
 pub(crate) use words::counted;
 
 use crate::backend::Backend;
@@ -44,7 +48,7 @@ pub use crate::ledger::outbox::Settlement;
 pub use crate::ledger::parked::ParkedKey;
 pub use crate::ledger::runs::{RunFilter, RunState};
 pub use crate::ledger::stats::{Bucket, Holding, Outstanding, Source};
-use crate::ledger::{Ledger, Tx};
+use crate::ledger::{Ledger, SchemaState, Tx};
 use crate::retry::Backoff;
 
 /// An operator's queries get connections of their own, so they cannot starve a worker's.
@@ -83,6 +87,14 @@ impl Ops {
         Ok(Self { workers_sweep, ..Self::new(sources.load_with(rules)?)? })
     }
 
+    /// The same for a namespace whose schema may be missing or out of date.
+    pub(crate) async fn connect_to_any(sources: &Sources) -> Result<Self> {
+        match Ledger::new(&sources.load()?, 1)?.schema_state().await? {
+            SchemaState::Current => Self::connect(sources).await,
+            _ => Self::new(sources.load()?),
+        }
+    }
+
     pub(crate) fn new(config: Config) -> Result<Self> {
         Ok(Self { backend: Backend::new(config, CONNECTIONS)?, workers_sweep: false })
     }
@@ -119,4 +131,11 @@ async fn persist<T, F: Future<Output = fault::Result<T>>>(
             result => return Ok(result?),
         }
     }
+}
+
+pub(crate) fn check_routing_key(key: &str) -> Result<(), BadRequest> {
+    if key.len() > usize::from(u8::MAX) || key.contains('\0') {
+        return Err(BadRequest("a routing key has at most 255 bytes, and no NUL".to_owned()));
+    }
+    Ok(())
 }

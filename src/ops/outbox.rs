@@ -11,7 +11,7 @@ use crate::fault;
 use crate::ledger::Tx;
 use crate::ledger::lanes::Trouble;
 use crate::ledger::outbox::OutboxFigures;
-use crate::message::{Lane, LaneName, Reason, Refusal};
+use crate::message::{LaneName, Reason, Refusal};
 use crate::outbox::{Entry, is_parking_full};
 use crate::rules::Span;
 
@@ -44,14 +44,15 @@ impl Ops {
         let mut tx = self.read().await?;
         let workers = tx.live_workers().await?;
         let has_workers = workers.iter().any(|worker| worker.seconds_up > BLOCKED_AFTER_SECONDS);
-        let mut lanes = Vec::new();
+        let (mut settlements, mut lanes) = (tx.settlements().await?, Vec::new());
         for figures in tx.outbox_figures().await? {
-            let refused = tx.parked_keys(&figures.lane).await?;
+            let refused =
+                if figures.parked > 0 { tx.parked_keys(&figures.lane).await? } else { Vec::new() };
             lanes.push(LaneOutbox {
                 blocked: why_blocked(&figures, &refused, has_workers),
-                settled_by_receipt: tx.settlements(&figures.lane).await?,
+                settled_by_receipt: settlements.remove(figures.lane.as_str()).unwrap_or_default(),
                 receipts_distrusted: figures.trouble.map(Trouble::sentence),
-                waiting: figures.unsent + figures.parked,
+                waiting: figures.waiting(),
                 parked: figures.parked,
                 oldest_seconds: figures.oldest_seconds,
                 owner: figures.owner,
@@ -70,7 +71,7 @@ impl Ops {
         dry_run: bool,
     ) -> Result<i64> {
         let mut messages = 0;
-        for lane in lanes_named(lane)? {
+        for lane in self.lanes_named(lane).await? {
             let resend = || async {
                 let mut tx = self.backend.ledger.write().await?;
                 let count = tx.resend_receipted(&lane, None, since.map(|since| since.0)).await?;
@@ -87,7 +88,7 @@ impl Ops {
     /// Makes dead letters of the messages that are parked under a key now, and returns their count.
     pub async fn drop_parked(&self, lane: Option<&str>, key: &str, dry_run: bool) -> Result<i64> {
         let mut dropped = 0;
-        for lane in lanes_named(lane)? {
+        for lane in self.lanes_named(lane).await? {
             let keys = self.read().await?.parked_keys(&lane).await?;
             let mut left: i64 =
                 keys.iter().filter(|parked| parked.key == key).map(|parked| parked.messages).sum();
@@ -109,11 +110,27 @@ impl Ops {
         Ok(dropped)
     }
 
+    /// All lanes, or one with all of its partitions, or one partition.
+    async fn lanes_named(&self, name: Option<&str>) -> Result<Vec<LaneName>> {
+        let mut lanes: Vec<_> =
+            self.read().await?.lanes().await?.into_iter().map(|lane| lane.name).collect();
+        lanes.retain(|lane| name.is_none_or(|name| name == lane.as_str() || name == lane.whole()));
+        if lanes.is_empty() {
+            bail!(NotFound(format!("there is no lane {}", name.unwrap_or_default())));
+        }
+        Ok(lanes)
+    }
+
     async fn drop_chunk(&self, mut tx: Tx, lane: &LaneName, key: &str) -> fault::Result<i64> {
         let mut letters = Vec::new();
         for row in tx.take_parked(lane, Some(key)).await? {
             let refusal = Refusal::new(Reason::Dropped, "an operator dropped it from the outbox");
-            letters.push(Input::undelivered(Entry::decode_first(&row.message)?.0, refusal));
+            letters.push(Input::undelivered(
+                Entry::decode_first(&row.message)?.0,
+                refusal,
+                lane,
+                self.config(),
+            ));
         }
         let judged = admission::judge(&self.backend, &mut tx, &letters).await?;
         judged.commit(&self.backend, tx, None, SystemTime::now()).await?;
@@ -121,21 +138,11 @@ impl Ops {
     }
 }
 
-/// One lane, or all of them.
-fn lanes_named(name: Option<&str>) -> Result<Vec<LaneName>> {
-    let mut lanes: Vec<_> = Lane::all().into_iter().map(|lane| lane.name).collect();
-    lanes.retain(|lane| name.is_none_or(|name| name == lane.as_str()));
-    if lanes.is_empty() {
-        bail!(NotFound(format!("there is no lane {}", name.unwrap_or_default())));
-    }
-    Ok(lanes)
-}
-
 fn why_blocked(lane: &OutboxFigures, parked: &[ParkedKey], has_workers: bool) -> Option<String> {
     let is_unattended = lane.seconds_unattended > BLOCKED_AFTER_SECONDS;
     let has_waited = lane.oldest_seconds > BLOCKED_AFTER_SECONDS;
     let mut causes = Vec::new();
-    if is_unattended && (has_waited || has_workers) {
+    if is_unattended && (has_waited || has_workers && lane.is_served) {
         causes.push(match &lane.owner {
             Some(owner) => {
                 format!("its owner, {owner}, has been silent for {:.0} s", lane.seconds_unattended)
@@ -157,13 +164,16 @@ fn why_blocked(lane: &OutboxFigures, parked: &[ParkedKey], has_workers: bool) ->
     if is_parking_full(lane.parked, lane.parked_bytes) {
         causes.push("the lane admits nothing until fewer are parked".to_owned());
     }
+    if lane.waiting_events > 0 {
+        causes.push("events wait for other lanes to send their runs' messages".to_owned());
+    }
     if !is_unattended {
         causes.extend(lane.owner_problems.iter().cloned());
     }
     if causes.is_empty() {
         causes.push("the broker is slow to confirm".to_owned());
     }
-    let waiting = counted((lane.unsent + lane.parked).unsigned_abs(), "message");
+    let waiting = counted(lane.waiting().unsigned_abs(), "message");
     Some(format!(
         "{waiting} unsent, the oldest for {:.0} s: {}",
         lane.oldest_seconds,

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::{persist, reader};
 use crate::broker::{Broker, Confirm, Names, Outgoing, Outlet};
-use crate::config::Config;
+use crate::config::{Config, LaneSettings, PartitionBy};
 use crate::fault::Fault;
 use crate::message::json::{self, Object};
 use crate::message::{self, Kind, MAX_BODY, Message, Received, RunName};
@@ -77,6 +77,10 @@ impl Numbering {
 /// A producer.
 pub struct Publisher {
     outlet: Outlet,
+    /// After the namespace.
+    exchange: String,
+    /// A header that decides the partition, and its value.
+    partition: Option<(String, String)>,
 }
 
 impl Publisher {
@@ -84,7 +88,17 @@ impl Publisher {
     pub async fn connect(config: Config) -> Result<Self> {
         let outlet = Outlet::new(Broker::new(Arc::new(config)), "publish");
         outlet.link().get().await?.declare_inputs().await?;
-        Ok(Self { outlet })
+        Ok(Self { outlet, exchange: Names::INPUT.to_owned(), partition: None })
+    }
+
+    /// Sends to an added lane, which a worker must have declared. If that is partitioned by a
+    /// header, the header is given the flow's id, so that a flow stays in one partition.
+    pub fn into_lane(mut self, lane: &str, settings: &LaneSettings, flow_id: Option<&str>) -> Self {
+        self.exchange = Names::input(&lane.to_owned().into());
+        if let (PartitionBy::Header(name), Some(flow_id)) = (&settings.partition_by, flow_id) {
+            self.partition = Some((name.clone(), flow_id.to_owned()));
+        }
+        self
     }
 
     /// Sends every object of `input`, and returns their count once the broker has confirmed them.
@@ -95,8 +109,12 @@ impl Publisher {
         routing_key: &str,
         progress: impl Fn(usize),
     ) -> Result<u64> {
-        // Commands are judged in order, which a retry beside another chunk could upset.
-        let in_flight = if numbering.kind == Kind::Request { 1 } else { CHUNKS_IN_FLIGHT };
+        // Commands and plain messages are judged in order, which a retry beside another chunk could upset.
+        let in_flight = if matches!(numbering.kind, Kind::Request | Kind::Plain) {
+            1
+        } else {
+            CHUNKS_IN_FLIGHT
+        };
         let (sender, mut bodies) = mpsc::channel(CHUNK_MESSAGES);
         let budget = Arc::new(Semaphore::new(2 * MAX_BODY));
         let reading = tokio::task::spawn_blocking(move || {
@@ -119,21 +137,27 @@ impl Publisher {
         reading.await?.context("stopped at a bad line, having sent those before it")
     }
 
-    pub async fn send_one(&self, kind: Kind, body: &serde_json::Value) -> Result<()> {
-        self.send(kind.routing_key(), &[(body.to_string().into_bytes(), None)]).await
+    pub async fn send_one(&self, routing_key: &str, body: &serde_json::Value) -> Result<()> {
+        self.send(routing_key, &[(body.to_string().into_bytes(), None)]).await
     }
 
     pub async fn send(&self, routing_key: &str, chunk: &[(Vec<u8>, Option<String>)]) -> Result<()> {
         let messages = || {
-            let message = |(body, id): &'_ (Vec<u8>, Option<String>)| {
-                id.iter().fold(Outgoing::json(routing_key, body.clone()), |message, id| {
-                    message.with_message_id(id)
-                })
-            };
-            chunk.iter().map(message).collect()
+            let mut messages = Vec::with_capacity(chunk.len());
+            for (body, id) in chunk {
+                let mut message = Outgoing::json(routing_key, body.as_slice());
+                if let Some(id) = id {
+                    message = message.with_message_id(id);
+                }
+                if let Some((header, value)) = &self.partition {
+                    message = message.with_header(header, value);
+                }
+                messages.push((self.exchange.as_str(), message));
+            }
+            messages
         };
         let send = || async {
-            match self.outlet.send(Names::INPUT, messages()).await? {
+            match self.outlet.send(messages()).await? {
                 Confirm::Taken => Ok(()),
                 Confirm::Refused => {
                     Err(Fault::Busy("the input queue is full or has no leader".to_owned()))

@@ -8,12 +8,12 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::letters::envelope;
-use super::{BadRequest, Ops, Selection, persist};
-use crate::admission::{self, Input, Reading, Source};
+use super::{BadRequest, LetterRow, Ops, Selection, check_routing_key, persist};
+use crate::admission::{self, Input, Reading, Source, unknown_lane};
 use crate::broker::Envelope;
 use crate::fault::{self, Fault};
 use crate::ledger::letters::StoredLetter;
-use crate::message::{Kind, MAX_BODY, Reason, Refusal};
+use crate::message::{Kind, Lane, MAX_BODY, Reason, Refusal};
 use crate::rules::Decision;
 
 /// Changes to make to one letter as it is replayed.
@@ -78,12 +78,8 @@ impl Ops {
             bail!(BadRequest("an edit applies to one letter at a time".to_owned()));
         } else if edit.body.as_ref().is_some_and(|body| body.len() > MAX_BODY) {
             bail!(BadRequest(format!("the edited body is larger than {} MiB", MAX_BODY >> 20)));
-        } else if edit
-            .routing_key
-            .as_ref()
-            .is_some_and(|key| key.len() > usize::from(u8::MAX) || key.contains('\0'))
-        {
-            bail!(BadRequest("a routing key has at most 255 bytes, and no NUL".to_owned()));
+        } else if let Some(key) = &edit.routing_key {
+            check_routing_key(key)?;
         }
         let mut fates: Vec<_> = selection.absent.iter().copied().map(Fate::gone).collect();
         for chunk in &selection.chunks {
@@ -156,11 +152,13 @@ impl Ops {
     }
 
     /// A letter that was admitted is not judged again, so this checks that it is still what it was.
-    fn edit_body(&self, envelope: &mut Envelope, body: &str) -> Result<(), Refusal> {
+    fn edit_body(&self, envelope: &mut Envelope, lane: &Lane, body: &str) -> Result<(), Refusal> {
         let was_json = serde_json::from_slice::<IgnoredAny>(&envelope.readable_body()).is_ok();
         envelope.replace_body(body.to_owned());
-        if Kind::of(&envelope.routing_key).is_some() {
-            if let Reading::Letter { refusal, .. } = Reading::of(envelope, None, self.config()) {
+        if lane.plain_name().is_none() && Kind::of(&envelope.routing_key).is_some() {
+            if let Reading::Letter { refusal, .. } =
+                Reading::of(envelope, lane, None, self.config())
+            {
                 return Err(refusal);
             }
         } else if was_json && let Err(error) = serde_json::from_str::<IgnoredAny>(body) {
@@ -171,6 +169,16 @@ impl Ops {
         Ok(())
     }
 
+    /// A letter of a plain lane goes through that lane's first partition, and any other through a built-in lane.
+    fn lane_for(&self, letter: &LetterRow, edit: &Edit) -> Lane {
+        let by_key = Kind::of(edit.routing_key.as_ref().unwrap_or(&letter.routing_key));
+        let Some(name) = &letter.lane else { return by_key.map_or(Lane::FLOWS, Kind::lane) };
+        match self.config().lanes.get(name) {
+            Some(settings) => settings.partitions(name).swap_remove(0),
+            None => self.config().lane(name.clone().into()),
+        }
+    }
+
     fn input(
         &self,
         mut letter: StoredLetter,
@@ -179,12 +187,16 @@ impl Ops {
     ) -> Result<Input> {
         let mut envelope = envelope(&mut letter)?;
         envelope.drop_unreadable();
+        let lane = self.lane_for(&letter.row, edit);
         let bad_edit =
-            edit.body.as_ref().and_then(|body| self.edit_body(&mut envelope, body).err());
+            edit.body.as_ref().and_then(|body| self.edit_body(&mut envelope, &lane, body).err());
         envelope.routing_key = edit.routing_key.clone().unwrap_or(envelope.routing_key);
         let reading = match (letter.admitted, bad_edit, letter.row.queue) {
-            (false, ..) => Reading::of(&envelope, None, self.config()),
+            (false, ..) => Reading::of(&envelope, &lane, None, self.config()),
             (true, Some(refusal), _) => refusal.into(),
+            (true, None, None) if !self.config().serves(&lane.name) => {
+                unknown_lane(lane.name.whole()).into()
+            }
             (true, None, Some(queue)) if !queues[&queue] => {
                 Refusal::new(Reason::Rejected, format!("queue {queue} no longer exists")).into()
             }
@@ -193,6 +205,12 @@ impl Ops {
                 .map_or_else(Reading::from, |()| Reading::Admitted { queue }),
         };
         let approved = letter.row.reason == Reason::Ambiguous.as_str();
-        Ok(Input::new(envelope, reading, Source::Replayed { letter: letter.row.id, approved }))
+        Ok(Input::new(
+            envelope,
+            reading,
+            Source::Replayed { letter: letter.row.id, approved },
+            lane,
+            self.config(),
+        ))
     }
 }

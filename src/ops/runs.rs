@@ -150,7 +150,7 @@ impl Ops {
             let about = About::from(name.clone());
             tx.audit(&[Entry { what: Happening::ForcedCompletion, about: &about, detail: None }])
                 .await?;
-            Draft::of_events(runs.events).commit(&self.backend, tx, None).await.map(|_| before)
+            Draft::of(runs.events).commit(&self.backend, tx, None).await.map(|_| before)
         };
         match persist(force).await?.ok_or_else(|| no_run(name))? {
             RunState::Open | RunState::Stalled => self.run(name).await,

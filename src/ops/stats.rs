@@ -1,11 +1,9 @@
-//! Figures about duplicates, and the backlog.
+//! Figures about duplicates.
 
 use anyhow::Result;
-use futures_util::future::try_join_all;
 use serde::Serialize;
 
 use super::{Bucket, Cleanup, Holding, Ops, Outstanding, Source};
-use crate::message::Queue;
 use crate::rules::Span;
 
 /// What flowgate has done over a period. Each `by_` list has the 20 with the most duplicates.
@@ -27,14 +25,6 @@ pub struct Stats {
     pub outstanding: Outstanding,
     /// The latest ten.
     pub cleanups: Vec<Cleanup>,
-}
-
-/// Messages that are ready in one of flowgate's queues.
-#[derive(Debug, Serialize)]
-pub struct Backlog {
-    pub queue: &'static str,
-    pub messages: u32,
-    pub consumers: u32,
 }
 
 impl Ops {
@@ -68,23 +58,6 @@ impl Ops {
 
     pub async fn outstanding(&self) -> Result<Outstanding> {
         Ok(self.read().await?.outstanding().await?)
-    }
-
-    /// A queue that does not exist is left out.
-    pub async fn backlog(&self) -> Result<Vec<Backlog>> {
-        let link = self.backend.inspector.get().await?;
-        let queues = Queue::ALL.map(Queue::as_str);
-        let names = queues.map(|queue| self.backend.broker.names.of(queue));
-        let states = try_join_all(names.iter().map(|name| link.inspect(name))).await?;
-        let found =
-            queues.into_iter().zip(states).filter_map(|(queue, state)| Some((queue, state?)));
-        Ok(found
-            .map(|(queue, state)| Backlog {
-                queue,
-                messages: state.ready,
-                consumers: state.consumers,
-            })
-            .collect())
     }
 }
 

@@ -8,11 +8,11 @@ pub fn counted(count: u64, noun: &str) -> String {
 }
 
 impl AuditRow {
-    /// The run or the agent that it belongs to.
+    /// The run, agent or plain lane that it belongs to.
     pub fn owner(&self) -> String {
         let run = [&self.flow_id, &self.run_id].into_iter().flatten();
         let agent = [&self.agent_id, &self.command_type].into_iter().flatten();
-        run.chain(agent).cloned().collect::<Vec<_>>().join("/")
+        run.chain(agent).chain(&self.lane).cloned().collect::<Vec<_>>().join("/")
     }
 
     /// The reason in words. For a duplicate: by which rule, of what, and from when.
@@ -22,6 +22,8 @@ impl AuditRow {
             "same_slot" => "rule 1: this slot of the run already had this content".to_owned(),
             "unchanged" => "rule 2: unchanged since it was last forwarded".to_owned(),
             "stale" => format!("stale: {detail}"),
+            "same_id" => "its id was already forwarded within the lane's window".to_owned(),
+            "no_id" => return "it lacks a part of its id".to_owned(),
             "command_id" => "a command with this id was already forwarded".to_owned(),
             "window" => format!("command {detail} was still open, and within the window"),
             "new" => return detail.to_owned(),

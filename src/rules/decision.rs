@@ -21,6 +21,8 @@ pub enum Pass {
     Update,
     /// Its run had already completed.
     Late,
+    /// In a plain lane, it lacks a part of its id.
+    NoId,
     Forced,
     Critical,
     /// An operator sent a dead letter on.
@@ -36,6 +38,8 @@ pub enum Rule {
     Unchanged,
     /// A newer version has been seen under its id.
     Stale { version: String, newest: String },
+    /// In a plain lane, its id was forwarded within the window.
+    SameId,
     /// A command with this id was forwarded.
     CommandId(String),
     /// This equal command is still open, and recent.
@@ -69,12 +73,14 @@ impl Decision {
             Self::Forward(Pass::New) | Self::Apply => "new",
             Self::Forward(Pass::Update) => "update",
             Self::Forward(Pass::Late) => "late",
+            Self::Forward(Pass::NoId) => "no_id",
             Self::Forward(Pass::Forced) => "forced",
             Self::Forward(Pass::Critical) => "critical",
             Self::Forward(Pass::Replayed) => "replayed",
             Self::Duplicate(Rule::SameSlot) => "same_slot",
             Self::Duplicate(Rule::Unchanged) => "unchanged",
             Self::Duplicate(Rule::Stale { .. }) => "stale",
+            Self::Duplicate(Rule::SameId) => "same_id",
             Self::Duplicate(Rule::CommandId(_)) => "command_id",
             Self::Duplicate(Rule::Window(_)) => "window",
             Self::Ignore(NoEffect::UnknownCommand) => "unknown_command",

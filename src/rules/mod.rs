@@ -12,7 +12,7 @@ mod settings;
 pub use decision::{Decision, NoEffect, Pass, Rule};
 pub use gaps::Gaps;
 pub use rows::{Rows, Stamp};
-pub use run::{Run, Tally};
+pub use run::{Run, RunEvent, Tally};
 pub use runs::{MAX_SUBFLOW_DEPTH, Runs};
 pub use settings::{
     CommandSettings, FlowOverrides, FlowRules, FlowSettings, LogLevel, PerFlow, Span,

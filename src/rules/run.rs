@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::filter::{Claim, Place, Verdict};
 use crate::message::event::{Completed, Event, Missing, Progress, Stalled};
-use crate::message::{Expected, FlowMessage, Jobs, Kind, RunName, RunToken, digest};
+use crate::message::{Expected, FlowMessage, Jobs, Kind, LaneName, RunName, RunToken, digest};
 
 /// A run's state.
 #[derive(Clone, Debug)]
@@ -32,7 +32,7 @@ pub struct Run {
 }
 
 /// A run's counters, stored as JSON.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
     #[serde(flatten)]
     pub progress: Progress,
@@ -47,6 +47,20 @@ pub struct Tally {
     pub later_stalls: u32,
     #[serde(default)]
     pub has_progressed_since_stall: bool,
+    /// The lanes that its messages and events have gone through, and those of its completed subflows.
+    #[serde(default = "lanes_of_version_1")]
+    pub lanes: Vec<LaneName>,
+}
+
+fn lanes_of_version_1() -> Vec<LaneName> {
+    vec![LaneName::FLOWS]
+}
+
+/// An event about a run, with the lanes whose messages must go out before it.
+#[derive(Clone, Debug)]
+pub struct RunEvent {
+    pub event: Event,
+    pub lanes: Vec<LaneName>,
 }
 
 impl Run {
@@ -82,6 +96,20 @@ impl Run {
         let after_stall = self.stalled_at.map(|at| at + TimeDelta::microseconds(1));
         self.active_at = self.active_at.max(now).max(after_stall.unwrap_or(now));
         self.tally.has_progressed_since_stall |= is_progress;
+    }
+
+    pub(super) fn note_lane(&mut self, lane: &LaneName) {
+        if !self.tally.lanes.contains(lane) {
+            self.tally.lanes.push(lane.clone());
+        }
+    }
+
+    /// Counts a subflow that has completed, having used these lanes.
+    pub(super) fn count_subflow(&mut self, lanes: &[LaneName]) {
+        self.tally.progress.subflows += 1;
+        for lane in lanes {
+            self.note_lane(lane);
+        }
     }
 
     /// Of two values for a kind, the larger stands.
@@ -154,7 +182,7 @@ impl Run {
         self.completed_at.is_none() && self.missing() == Missing::default()
     }
 
-    pub(super) fn complete(&mut self, now: DateTime<Utc>) -> Event {
+    pub(super) fn complete(&mut self, now: DateTime<Utc>) -> RunEvent {
         self.completed_at = Some(now);
         let event = Completed {
             event_id: self.event_id("completed"),
@@ -167,21 +195,23 @@ impl Run {
             forced: self.forced,
             progress: self.tally.progress,
         };
-        match self.parent {
+        let event = match self.parent {
             Some(_) => Event::SubflowCompleted(event),
             None => Event::FlowCompleted(event),
-        }
+        };
+        RunEvent { event, lanes: self.tally.lanes.clone() }
     }
 
     /// Makes it read as stalled. It says so the first time, and again only after new progress.
-    pub fn stall(&mut self, missing: Missing, now: DateTime<Utc>) -> Option<Event> {
+    pub fn stall(&mut self, missing: Missing, now: DateTime<Utc>) -> Option<RunEvent> {
         let has_stalled_before = self.stalled_at.replace(now.max(self.active_at)).is_some();
         let has_progressed = std::mem::take(&mut self.tally.has_progressed_since_stall);
         if has_stalled_before && !has_progressed {
             return None;
         }
         self.tally.later_stalls += u32::from(has_stalled_before);
-        Some(Event::FlowStalled(Stalled {
+        self.note_lane(&LaneName::FLOWS);
+        let event = Event::FlowStalled(Stalled {
             event_id: self.event_id(&format!("stalled {}", self.tally.later_stalls)),
             flow_id: self.name.flow_id.clone(),
             run_id: self.name.run_id.clone(),
@@ -191,7 +221,8 @@ impl Run {
             expected: self.expected.unwrap_or_default(),
             progress: self.tally.progress,
             missing,
-        }))
+        });
+        Some(RunEvent { event, lanes: self.tally.lanes.clone() })
     }
 
     fn event_id(&self, event: &str) -> Uuid {

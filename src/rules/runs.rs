@@ -4,10 +4,9 @@ use std::collections::HashMap;
 
 use chrono::{DateTime, Utc};
 
-use super::Run;
 use super::filter::{Place, Verdict};
-use crate::message::event::Event;
-use crate::message::{FlowMessage, Reason, Refusal, RunKey, RunName};
+use super::{Run, RunEvent};
+use crate::message::{FlowMessage, LaneName, Reason, Refusal, RunKey, RunName};
 
 /// Levels of subflows below a top-level run.
 pub const MAX_SUBFLOW_DEPTH: usize = 16;
@@ -18,7 +17,7 @@ pub struct Runs {
     runs: HashMap<RunKey, Run>,
     now: DateTime<Utc>,
     /// The completions that changes have caused, children before parents.
-    pub events: Vec<Event>,
+    pub events: Vec<RunEvent>,
 }
 
 impl Runs {
@@ -98,8 +97,11 @@ impl Runs {
         }
         let child = self.open(message.run, &message.name);
         child.parent = Some(parent.clone());
-        let completed = child.completed_at.is_some();
-        self.open(above, parent).tally.progress.subflows += u64::from(completed);
+        let lanes_of_completed = child.completed_at.map(|_| child.tally.lanes.clone());
+        let parent = self.open(above, parent);
+        if let Some(lanes) = lanes_of_completed {
+            parent.count_subflow(&lanes);
+        }
         let mut next = Some(above);
         while let Some(run) = next.and_then(|key| self.runs.get_mut(&key)) {
             height += 1;
@@ -110,29 +112,38 @@ impl Runs {
     }
 
     /// Counts a message that has entered, and says whether its run had completed before it.
-    pub fn count(&mut self, message: &FlowMessage, verdict: &Verdict) -> bool {
+    pub fn count(&mut self, message: &FlowMessage, verdict: &Verdict, lane: &LaneName) -> bool {
         let run = self.open(message.run, &message.name);
         let late = run.completed_at.is_some();
         run.count(message, verdict);
-        self.pass_upward(message.run, verdict.is_progress(), false);
+        self.pass_upward(message.run, lane, verdict.is_progress(), false);
         late
     }
 
-    /// Completes an open run with what it has.
+    /// Completes an open run with what it has. No message causes that, so its event goes through the built-in lane.
     pub fn complete(&mut self, key: RunKey, forced: bool) {
         if let Some(run) = self.get_mut(key).filter(|run| run.completed_at.is_none()) {
             run.forced = forced;
-            self.pass_upward(key, true, true);
+            self.pass_upward(key, &LaneName::FLOWS, true, true);
         }
     }
 
     /// Walks upward, marking each run active and completing those that are due.
-    fn pass_upward(&mut self, key: RunKey, mut is_progress: bool, mut regardless: bool) {
+    fn pass_upward(
+        &mut self,
+        key: RunKey,
+        lane: &LaneName,
+        mut is_progress: bool,
+        mut regardless: bool,
+    ) {
         let (mut next, mut child_completed) = (Some(key), false);
         while let Some(run) = next.and_then(|key| self.runs.get_mut(&key)) {
             is_progress |= child_completed;
             run.note_activity(self.now, is_progress);
-            run.tally.progress.subflows += u64::from(child_completed);
+            run.note_lane(lane);
+            if let Some(child) = self.events.last().filter(|_| child_completed) {
+                run.count_subflow(&child.lanes);
+            }
             child_completed = std::mem::take(&mut regardless) || run.is_due();
             if child_completed {
                 self.events.push(run.complete(self.now));

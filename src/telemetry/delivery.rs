@@ -2,7 +2,7 @@
 
 use std::sync::Once;
 
-use tracing::{debug, info, warn};
+use tracing::{debug, error, info, warn};
 
 use super::metrics::{METRICS, labels};
 use crate::broker::Version;
@@ -64,5 +64,12 @@ pub fn parking_full(lane: &LaneName) {
 pub fn resending(lane: &LaneName, messages: i64) {
     if messages > 0 {
         warn!(%lane, messages, "the broker had trouble after all; resending what was settled by receipt");
+    }
+}
+
+pub fn lane_problem(lane: &str, problem: Option<&str>) {
+    match problem {
+        Some(problem) => error!(lane, problem, "a lane has a problem; the others go on"),
+        None => info!(lane, "a lane's problem is over"),
     }
 }

@@ -25,6 +25,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
 pub struct Metrics {
     pub messages: Counters,
+    pub lane_messages: Counters,
     pub dead_letters: Counters,
     pub events: Counters,
     pub sent: Counters,
@@ -46,7 +47,9 @@ pub struct Metrics {
 #[derive(Default)]
 pub struct Gauges {
     pub ready: bool,
-    pub depths: Vec<(&'static str, u32)>,
+    pub depths: Vec<(String, u32)>,
+    /// Each added lane, and whether it has a problem.
+    pub lane_problems: Vec<(String, bool)>,
     pub outstanding: Option<Outstanding>,
     pub lanes: Vec<LaneGauges>,
 }
@@ -79,6 +82,12 @@ impl Metrics {
         };
         Self {
             messages: add(r, "messages", "Messages judged", Counters::default()),
+            lane_messages: add(
+                r,
+                "lane_messages",
+                "Messages judged in a lane",
+                Counters::default(),
+            ),
             skipped: add(
                 r,
                 "command_duplicates",
@@ -179,6 +188,15 @@ pub fn render(gauges: Gauges) -> Result<String, std::fmt::Error> {
     );
     for (queue, depth) in gauges.depths {
         depths.get_or_create(&labels([("queue", queue)])).set(depth.into());
+    }
+    let problems = add(
+        &mut live,
+        "lane_problem",
+        "Whether a lane is not as its settings say",
+        Family::<Labels, Gauge>::default(),
+    );
+    for (lane, has_problem) in gauges.lane_problems {
+        problems.get_or_create(&labels([("lane", lane)])).set(has_problem.into());
     }
     let mut by_lane = |name, help, value: fn(&LaneGauges) -> f64| {
         let family = add(&mut live, name, help, Family::<Labels, Gauge<f64, AtomicU64>>::default());

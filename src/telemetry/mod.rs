@@ -21,8 +21,8 @@ pub use traces::Traces;
 use self::metrics::{METRICS, labels};
 use crate::fault::{Fault, Server};
 use crate::ledger::cleanups::Cleanup;
+use crate::message::Kind;
 use crate::message::event::{Event, Skipped};
-use crate::message::{Kind, Queue};
 use crate::rules::{CommandSettings, Decision, LogLevel};
 
 /// Logs to standard error: readable on a terminal, JSON otherwise.
@@ -44,6 +44,7 @@ pub fn init_logs(filter: &str) {
 
 /// One message of a batch.
 pub struct Admitted<'a> {
+    pub lane: &'a str,
     pub kind: Option<Kind>,
     pub decision: &'a Decision,
     pub traceparent: Option<&'a str>,
@@ -52,17 +53,21 @@ pub struct Admitted<'a> {
 pub fn messages_judged<'a>(messages: impl Iterator<Item = Admitted<'a>>, started: SystemTime) {
     let (mut counts, mut letters) = (HashMap::new(), HashMap::new());
     for message in messages {
-        *counts.entry((Kind::word(message.kind), message.decision.outcome())).or_insert(0) += 1;
+        *counts
+            .entry((message.lane, Kind::word(message.kind), message.decision.outcome()))
+            .or_insert(0) += 1;
         if let Decision::DeadLetter(refusal) = message.decision {
             letters.entry(refusal.reason.as_str()).or_insert((0, refusal)).0 += 1;
         }
         traces::record(&message, started);
     }
-    for (&(kind, outcome), &count) in &counts {
+    for (&(lane, kind, outcome), &count) in &counts {
         METRICS
             .messages
             .get_or_create(&labels([("kind", kind), ("outcome", outcome)]))
             .inc_by(count);
+        let by_lane = labels([("lane", lane.to_owned()), ("outcome", outcome.to_owned())]);
+        METRICS.lane_messages.get_or_create(&by_lane).inc_by(count);
     }
     for (reason, (count, first)) in letters {
         METRICS.dead_letters.get_or_create(&labels([("reason", reason)])).inc_by(count);
@@ -70,9 +75,9 @@ pub fn messages_judged<'a>(messages: impl Iterator<Item = Admitted<'a>>, started
     }
 }
 
-pub fn batch_admitted(queue: Queue, messages: usize, started: SystemTime) {
-    let (queue, seconds) = (queue.as_str(), seconds_since(started));
-    METRICS.batch_seconds.get_or_create(&labels([("queue", queue)])).observe(seconds);
+pub fn batch_admitted(queue: &str, messages: usize, started: SystemTime) {
+    let seconds = seconds_since(started);
+    METRICS.batch_seconds.get_or_create(&labels([("queue", queue.to_owned())])).observe(seconds);
     debug!(queue, messages, seconds, "admitted a batch");
 }
 

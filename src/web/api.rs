@@ -19,6 +19,7 @@ pub fn routes() -> Router<Arc<Site>> {
         .route("/stats", get(stats))
         .route("/backlog", get(backlog))
         .route("/outbox", get(outbox))
+        .route("/lanes", get(lanes))
         .route("/runs", get(runs))
         .route("/run", get(run))
         .route("/run/complete", post(complete))
@@ -72,6 +73,10 @@ async fn backlog(State(site): Shared) -> Answer<Vec<Backlog>> {
 
 async fn outbox(State(site): Shared) -> Answer<Vec<LaneOutbox>> {
     Ok(Json(site.ops.outbox().await?))
+}
+
+async fn lanes(State(site): Shared) -> Answer<Vec<LaneView>> {
+    Ok(Json(site.ops.lanes().await?))
 }
 
 async fn runs(

@@ -7,13 +7,14 @@ use maud::{DOCTYPE, Markup, html};
 use super::{Site, if_quick};
 use crate::message::RunName;
 
-const SECTIONS: [(&str, &str); 6] = [
+const SECTIONS: [(&str, &str); 7] = [
     ("/", "Overview"),
     ("/runs", "Runs"),
     ("/commands", "Commands"),
     ("/dead-letters", "Dead letters"),
     ("/audit", "Audit"),
     ("/cleanups", "Cleanups"),
+    ("/lanes", "Lanes"),
 ];
 
 /// A page within one of the sections.
@@ -29,7 +30,8 @@ impl Page {
     }
 
     pub async fn render(self, site: &Site) -> Markup {
-        let lanes = if_quick(site.ops.outbox()).await.unwrap_or_default();
+        let (lanes, lane_problems) =
+            tokio::join!(if_quick(site.ops.outbox()), if_quick(site.ops.lane_problems()));
         let problems = site.worker.health.problems();
         html! {
             (DOCTYPE)
@@ -64,7 +66,12 @@ impl Page {
                     main #main {
                         h1 { (self.title) }
                         div #problems data-live {
-                            @for lane in &lanes {
+                            @for (lane, problem) in lane_problems.iter().flatten() {
+                                @if let Some(problem) = problem {
+                                    p.notice.bad role="alert" { strong { "Lane " (lane) ": " } (problem) }
+                                }
+                            }
+                            @for lane in lanes.iter().flatten() {
                                 @if let Some(why) = &lane.blocked {
                                     p.notice.bad role="alert" {
                                         strong { "Delivery is blocked in lane " (lane.lane) ": " } (why) ". See " code { "flowgate outbox" } "."

@@ -57,10 +57,11 @@ async fn ready(State(site): Shared) -> (StatusCode, String) {
 }
 
 async fn metrics(State(site): Shared) -> Result<Response, Failure> {
-    let (backlog, outstanding, outbox) = tokio::join!(
+    let (backlog, outstanding, outbox, problems) = tokio::join!(
         if_quick(site.ops.backlog()),
         if_quick(site.ops.outstanding()),
-        if_quick(site.ops.outbox())
+        if_quick(site.ops.outbox()),
+        if_quick(site.ops.lane_problems())
     );
     let lanes = outbox.into_iter().flatten().map(|lane| LaneGauges {
         lane: lane.lane.to_string(),
@@ -69,11 +70,15 @@ async fn metrics(State(site): Shared) -> Result<Response, Failure> {
         oldest_seconds: lane.oldest_seconds,
         is_blocked: lane.blocked.is_some(),
     });
-    let depths =
-        backlog.unwrap_or_default().iter().map(|queue| (queue.queue, queue.messages)).collect();
+    let depths = backlog.into_iter().flatten().map(|queue| (queue.queue, queue.messages)).collect();
     let text = telemetry::render(Gauges {
         ready: site.worker.health.problems().is_empty(),
         depths,
+        lane_problems: problems
+            .into_iter()
+            .flatten()
+            .map(|(lane, problem)| (lane, problem.is_some()))
+            .collect(),
         outstanding,
         lanes: lanes.collect(),
     })?;

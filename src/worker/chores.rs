@@ -1,14 +1,16 @@
 //! The tasks that only keep time for something else.
 
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
 use super::{Task, Worker};
+use crate::backend::bounded;
 use crate::fault::Result;
 use crate::housekeeping::cleanup::Cleaner;
 use crate::housekeeping::expiry::expire;
+use crate::outbox::release_waiting_events;
 
 const PROBE_EVERY: Duration = Duration::from_secs(5);
 
@@ -63,6 +65,29 @@ impl Task for Probes {
             tokio::time::sleep(PROBE_EVERY).await;
             if worker.saw_unroutable.swap(false, Ordering::Relaxed) {
                 worker.declare(Duration::ZERO).await?;
+                worker.rewire.notify_one();
+            }
+        }
+    }
+}
+
+/// Moves events into the outbox once the lanes that they wait for have caught up.
+pub struct WaitingEvents;
+
+impl Task for WaitingEvents {
+    fn name(&self) -> &str {
+        "waiting events"
+    }
+
+    async fn session(&self, worker: &Worker, _: &CancellationToken) -> Result<()> {
+        worker.health.clear(self.name());
+        let mut roster = worker.roster.subscribe();
+        loop {
+            let _ = roster.wait_for(|roster| roster.has_waiting_events).await;
+            let started = Instant::now();
+            if !bounded(release_waiting_events(&worker.backend)).await? {
+                // Behind a blocked lane there may be many to look through.
+                tokio::time::sleep((started.elapsed() * 20).max(Duration::from_millis(20))).await;
             }
         }
     }

@@ -2,12 +2,15 @@
 //!
 //! A message goes through `lane/intake.rs`, `admission`, and `lane/sender.rs`, in that order.
 
+mod balance;
 mod chores;
 mod health;
 mod lane;
+mod lanes;
 mod roster;
 mod state;
 mod timers;
+mod wiring;
 mod witnesses;
 
 use std::sync::Arc;
@@ -19,11 +22,9 @@ use tokio_util::sync::CancellationToken;
 pub use state::Worker;
 
 use self::health::STARTUP;
-use self::lane::LaneTask;
 use crate::backend::bounded;
 use crate::fault::{Fault, Result};
 use crate::ledger::SchemaState;
-use crate::message::Lane;
 use crate::retry::Backoff;
 
 /// Leaves 10 s of a pod's 30 s grace period for closing connections.
@@ -42,27 +43,26 @@ trait Task: Send + Sync + 'static {
     ) -> impl Future<Output = Result<()>> + Send;
 }
 
-/// Works until `stop`, then drains. Only a schema that it cannot use makes it fail.
+/// Works until `stop`, then drains. Only a schema or settings that it cannot use make it fail.
 pub async fn run(worker: Arc<Worker>, stop: CancellationToken) -> anyhow::Result<()> {
     let Some(started) = stop.run_until_cancelled(start(&worker)).await else { return Ok(()) };
     started?;
     let (mut lanes, mut roster, mut chores) = (JoinSet::new(), JoinSet::new(), JoinSet::new());
-    for lane in Lane::all() {
-        spawn(&mut lanes, &worker, &stop, LaneTask::new(lane));
-    }
     spawn(&mut roster, &worker, &CancellationToken::new(), roster::Watcher);
     spawn(&mut chores, &worker, &stop, timers::Timers);
     spawn(&mut chores, &worker, &stop, witnesses::Keeper);
     spawn(&mut chores, &worker, &stop, chores::Probes);
     spawn(&mut chores, &worker, &stop, chores::Janitor);
     spawn(&mut chores, &worker, &stop, chores::Schedule);
-    worker.health.clear(STARTUP);
+    spawn(&mut chores, &worker, &stop, chores::WaitingEvents);
+    spawn(&mut chores, &worker, &stop, wiring::Wiring);
+    lanes.spawn(lanes::serve(worker.clone(), stop.clone()));
 
     // A task ends early only by panicking. A process that exits gets restarted; one that limps does not.
     tokio::select! {
         biased;
         () = stop.cancelled() => {}
-        Some(ended) = lanes.join_next() => ended?,
+        Some(ended) = lanes.join_next() => ended??,
         Some(ended) = roster.join_next() => ended?,
         Some(ended) = chores.join_next() => ended?,
     }
@@ -83,7 +83,7 @@ pub async fn run(worker: Arc<Worker>, stop: CancellationToken) -> anyhow::Result
     Ok(())
 }
 
-/// Waits for PostgreSQL, and readies the schema.
+/// Waits for PostgreSQL, and readies the schema, and stores the settings that others follow.
 async fn start(worker: &Worker) -> anyhow::Result<()> {
     let (ledger, config) = (&worker.backend.ledger, &worker.backend.config);
     let prepare = async || {
@@ -92,17 +92,24 @@ async fn start(worker: &Worker) -> anyhow::Result<()> {
             ledger.migrate().await?;
             state = ledger.schema_state().await?;
         }
-        if state == SchemaState::Current {
-            let mut tx = ledger.write().await?;
-            tx.store_rules(config.rules()).await?;
-            tx.commit().await?;
+        if let Err(error) = state.check() {
+            return Ok::<_, Fault>(Err(error));
         }
-        Ok::<_, Fault>(state)
+        let mut tx = ledger.write().await?;
+        tx.store_rules(config.rules()).await?;
+        for (name, settings) in &config.lanes {
+            if !tx.store_lane_settings(name, settings).await? {
+                return Ok(Err(anyhow::anyhow!(
+                    "bad setting lanes.{name}: that lane exists with another kind; choose another name"
+                )));
+            }
+        }
+        tx.commit().await.map(Ok)
     };
     let mut backoff = Backoff::default();
     loop {
         match prepare().await {
-            Ok(state) => return state.check(),
+            Ok(is_usable) => return is_usable,
             Err(fault) => worker.health.report(STARTUP, &fault),
         }
         backoff.pause().await;
@@ -112,13 +119,15 @@ async fn start(worker: &Worker) -> anyhow::Result<()> {
 fn spawn(set: &mut JoinSet<()>, worker: &Arc<Worker>, stop: &CancellationToken, task: impl Task) {
     let (worker, stop) = (worker.clone(), stop.clone());
     worker.health.hold(task.name(), "starting");
-    set.spawn(async move {
-        let mut backoff = Backoff::default();
-        while !stop.is_cancelled() {
-            if let Err(fault) = task.session(&worker, &stop).await {
-                worker.health.report(task.name(), &fault);
-                stop.run_until_cancelled(backoff.pause()).await;
-            }
+    set.spawn(async move { keep_running(&worker, &stop, &task).await });
+}
+
+async fn keep_running(worker: &Worker, stop: &CancellationToken, task: &impl Task) {
+    let mut backoff = Backoff::default();
+    while !stop.is_cancelled() {
+        if let Err(fault) = task.session(worker, stop).await {
+            worker.health.report(task.name(), &fault);
+            stop.run_until_cancelled(backoff.pause()).await;
         }
-    });
+    }
 }

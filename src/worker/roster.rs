@@ -1,14 +1,16 @@
 //! Keeps a worker's picture of the lanes fresh, reports that it is alive, and asks for its share.
 
 use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Task, Worker};
+use super::{Task, Worker, balance};
+use crate::config::Config;
 use crate::fault::{Result, Server};
 use crate::ledger::broker_queues::Witnesses;
-use crate::ledger::lanes::{LaneState, WorkerId};
+use crate::ledger::lanes::{AbleWorker, LaneState, WORKER_SILENCE, WorkerId};
 use crate::message::LaneName;
 
 /// How soon a dead owner, or a batch that another process wrote, is noticed.
@@ -17,32 +19,65 @@ const REPORT_EVERY: Duration = Duration::from_secs(1);
 /// Each step is a few small rows, so a longer wait means a dead connection.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// The lanes, as they were a moment ago.
+/// The lanes and the workers, as they were a moment ago.
 #[derive(Debug, Default)]
 pub struct Roster {
+    /// In the order of their names.
     lanes: Vec<LaneState>,
+    workers: Vec<AbleWorker>,
     pub witnesses: Witnesses,
+    pub has_waiting_events: bool,
 }
 
 impl Roster {
     pub fn lane(&self, name: &LaneName) -> Option<&LaneState> {
-        self.lanes.iter().find(|lane| lane.name == *name)
+        Some(&self.lanes[self.lanes.binary_search_by(|lane| lane.name.cmp(name)).ok()?])
     }
 
-    /// The lanes that `me` should ask for: half of what the busiest worker has more.
-    fn share_to_ask(&self, me: WorkerId) -> Vec<&LaneState> {
-        let mut by_worker: HashMap<WorkerId, Vec<&LaneState>> = HashMap::new();
-        for lane in &self.lanes {
-            if let Some(worker) = lane.heir.or(lane.owner.filter(|_| lane.is_owner_alive)) {
-                by_worker.entry(worker).or_default().push(lane);
+    /// The lanes and partitions that a worker with these settings takes part in.
+    pub fn served(&self, config: &Config) -> impl Iterator<Item = &LaneState> {
+        self.lanes.iter().filter(|lane| config.serves(&lane.name) && !lane.is_drained)
+    }
+
+    /// Whether this is a lane by which a worker watches its owner.
+    pub fn stands_for_owner(&self, lane: &LaneState, watcher: &Worker) -> bool {
+        let first = || self.served(&watcher.backend.config).find(|other| other.owner == lane.owner);
+        lane.name.is_built_in() || first().is_some_and(|first| first.name == lane.name)
+    }
+
+    /// Whether a vacant lane falls to this worker. The able workers take a lane's partitions in turn.
+    pub fn is_first_choice(&self, lane: &LaneState, me: WorkerId) -> bool {
+        let others = self.able_for(lane.name.whole()).filter(|&id| Some(id) != lane.owner);
+        match (lane.name.partition(), Vec::from_iter(others)) {
+            (Some(number), able) if lane.heir != Some(me) && !able.is_empty() => {
+                able[usize::from(number) % able.len()] == me
             }
+            _ => true,
         }
-        let own = by_worker.remove(&me).map_or(0, |lanes| lanes.len());
-        let mut busiest = by_worker.into_values().max_by_key(Vec::len).unwrap_or_default();
-        let count = busiest.len().saturating_sub(own) / 2;
-        busiest.retain(|lane| lane.heir.is_none());
-        busiest.truncate(count);
-        busiest
+    }
+
+    /// The workers that have a lane among those that their settings add.
+    fn able_for(&self, lane: &str) -> impl Iterator<Item = WorkerId> {
+        let able =
+            self.workers.iter().filter(move |worker| worker.lanes.iter().any(|name| name == lane));
+        able.map(|worker| worker.id)
+    }
+}
+
+/// Workers that were found gone from a lane, and still count as alive by their reports.
+#[derive(Default)]
+pub struct Suspects(Mutex<HashMap<WorkerId, Instant>>);
+
+impl Suspects {
+    pub fn add(&self, worker: WorkerId) {
+        let mut suspects = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        suspects.retain(|_, since| since.elapsed() < WORKER_SILENCE);
+        suspects.insert(worker, Instant::now());
+    }
+
+    pub fn contains(&self, worker: WorkerId) -> bool {
+        let suspects = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        suspects.get(&worker).is_some_and(|since| since.elapsed() < WORKER_SILENCE)
     }
 }
 
@@ -79,64 +114,22 @@ async fn report(worker: &Worker) -> Result<()> {
 
 async fn read(worker: &Worker) -> Result<()> {
     let mut tx = worker.backend.ledger.write().await?;
-    let roster = Roster { lanes: tx.lanes().await?, witnesses: tx.witnesses().await? };
+    let config = &worker.backend.config;
+    let mut roster =
+        Roster { lanes: tx.lanes().await?, witnesses: tx.witnesses().await?, ..Roster::default() };
+    if !config.lanes.is_empty() {
+        roster.workers = tx.able_workers().await?;
+    }
+    roster.has_waiting_events = tx.has_waiting_events().await?;
     // A worker that is not ready could not do a lane's work.
     if worker.health.problems().is_empty() {
-        for lane in roster.share_to_ask(worker.id) {
-            tx.ask_for_lane(lane, worker.id).await?;
+        let served = Vec::from_iter(roster.served(config));
+        let wanted = balance::to_ask(worker.id, &served, |lane| roster.able_for(lane).count());
+        if !wanted.is_empty() {
+            tx.ask_for_lanes(&wanted, worker.id).await?;
         }
     }
     tx.commit().await?;
     worker.roster.send_replace(roster);
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::ledger::lanes::{Checkpoint, Term};
-
-    fn worker(number: u128) -> WorkerId {
-        WorkerId(uuid::Uuid::from_u128(number))
-    }
-
-    fn owned_by(owner: u128) -> LaneState {
-        LaneState {
-            name: LaneName::FLOWS,
-            term: Term(1),
-            owner: Some(worker(owner)),
-            is_owner_alive: true,
-            heir: None,
-            receipts: None,
-            written: 0,
-            checkpoint: Checkpoint { sent: 0, trouble: None, witnesses: Vec::new() },
-        }
-    }
-
-    #[test]
-    fn asking_in_turn_spreads_any_number_of_lanes_evenly() {
-        for (lanes, workers) in [(2, 1), (2, 2), (2, 5), (7, 3), (64, 6)] {
-            let mut roster = Roster { lanes: vec![owned_by(0); lanes], ..Roster::default() };
-            for me in (0..workers).cycle().take(60) {
-                let asked: Vec<_> =
-                    roster.share_to_ask(worker(me)).into_iter().map(std::ptr::from_ref).collect();
-                for lane in &mut roster.lanes {
-                    if asked.contains(&std::ptr::from_ref(lane)) {
-                        *lane = owned_by(me);
-                    }
-                }
-            }
-            let share =
-                |me| roster.lanes.iter().filter(|lane| lane.owner == Some(worker(me))).count();
-            let shares: Vec<_> = (0..workers).map(share).collect();
-            assert!(shares.iter().max().unwrap() - shares.iter().min().unwrap() <= 1, "{shares:?}");
-        }
-    }
-
-    #[test]
-    fn a_lane_that_is_being_handed_over_counts_for_its_heir() {
-        let asked = LaneState { heir: Some(worker(1)), ..owned_by(0) };
-        let roster = Roster { lanes: vec![owned_by(0), asked], ..Roster::default() };
-        assert!(roster.share_to_ask(worker(2)).is_empty());
-    }
 }

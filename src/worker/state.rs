@@ -3,23 +3,24 @@
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use tokio::sync::{Mutex, Notify, watch};
+use tokio::sync::{Mutex, Notify, Semaphore, watch};
 use uuid::Uuid;
 
 use super::health::Health;
-use super::roster::Roster;
+use super::roster::{Roster, Suspects};
 use super::witnesses;
 use crate::backend::{Backend, bounded};
 use crate::broker::Outlet;
 use crate::config::Config;
 use crate::fault::Result;
 use crate::ledger::audit::{About, Entry, Happening};
+use crate::ledger::broker_queues::Witnesses;
 use crate::ledger::lanes::WorkerId;
-use crate::message::Queue;
+use crate::message::{Lane, Queue};
 use crate::telemetry;
 
-/// Four intakes, two senders, the roster and four chores, and one to spare for declaring. No task
-/// ever waits for another's connection. They open only as needed.
+/// The built-in lanes' four intakes and two senders, the roster, and the chores. Added lanes take
+/// turns with those. They open only as needed.
 const CONNECTIONS: u32 = 12;
 
 /// The servers, and the signals between tasks.
@@ -37,8 +38,13 @@ pub struct Worker {
     pub(super) wake_keeper: Notify,
     /// `NS.out` may have been deleted, and our binding to it with it.
     pub(super) saw_unroutable: AtomicBool,
-    /// Held while the shared witnesses are checked or planted.
-    pub(super) planting: Mutex<()>,
+    /// A queue or exchange of an added lane may be missing.
+    pub(super) rewire: Notify,
+    pub(super) suspects: Suspects,
+    /// One large batch is parsed at a time, since that takes several times its size.
+    pub(super) heavy_parsing: Semaphore,
+    /// The shared witnesses, and when they were last checked. It is held while they are checked or planted.
+    pub(super) planting: Mutex<Option<(Instant, Witnesses)>>,
     declared_at: Mutex<Option<Instant>>,
 }
 
@@ -55,13 +61,16 @@ impl Worker {
             wake_janitor: Notify::new(),
             wake_keeper: Notify::new(),
             saw_unroutable: AtomicBool::new(false),
-            planting: Mutex::new(()),
+            rewire: Notify::new(),
+            suspects: Suspects::default(),
+            heavy_parsing: Semaphore::new(1),
+            planting: Mutex::new(None),
             declared_at: Mutex::new(None),
             backend,
         })
     }
 
-    /// Makes the topology whole, unless that was done within `recent`. After an outage every task
+    /// Makes the built-in topology whole, unless that was done within `recent`. After an outage every task
     /// comes here at once, and one declaration serves them all.
     pub(super) async fn declare(&self, recent: Duration) -> Result<()> {
         let Backend { ledger, broker, .. } = &self.backend;
@@ -71,7 +80,7 @@ impl Worker {
         }
         let was_declared = bounded(async { ledger.read().await?.was_declared().await }).await?;
         let link = broker.connect("declare").await?;
-        for queue in Queue::ALL.map(|queue| broker.names.of(queue.as_str())) {
+        for queue in Queue::BUILT_IN.map(|queue| broker.names.of_queue(&queue)) {
             if was_declared && link.inspect(&queue).await?.is_none() {
                 bounded(self.record_lost_queue(&queue)).await?;
             }
@@ -84,6 +93,20 @@ impl Worker {
             tx.commit().await?;
         }
         *declared_at = Some(Instant::now());
+        Ok(())
+    }
+
+    /// Declares a lane's input queue again, once it has been found missing.
+    pub(super) async fn restore_input(&self, lane: &Lane) -> Result<()> {
+        if lane.name.is_built_in() {
+            return self.declare(Duration::ZERO).await;
+        }
+        let broker = &self.backend.broker;
+        bounded(self.record_lost_queue(&broker.names.of_queue(&lane.inputs()[0]))).await?;
+        let link = broker.connect("declare").await?;
+        link.declare_lane_queue(lane).await?;
+        link.close().await;
+        self.rewire.notify_one();
         Ok(())
     }
 

@@ -12,7 +12,6 @@ use crate::fault::{Fault, Result, Server};
 use crate::housekeeping::cleanup::Cleaner;
 use crate::housekeeping::timeouts::time_out_commands;
 use crate::ledger::Clock;
-use crate::message::{LaneName, TICK_KEY};
 use crate::outbox::Draft;
 use crate::telemetry;
 
@@ -43,11 +42,11 @@ impl Task for Timers {
             let clock = tick(worker, period).await?;
             telemetry::server_health(Server::Postgres, None);
             let mut has_more = false;
-            if clock.pending {
+            if clock.has_cleanups {
                 has_more = bounded(Cleaner::all(backend).close()).await?;
                 worker.wake_janitor.notify_one();
             }
-            if clock.has_overdue_commands {
+            if clock.commands_wait_for.is_some() {
                 has_more |= bounded(time_out_commands(backend)).await?;
             }
             if clock.passed > stalls_checked {
@@ -64,7 +63,9 @@ impl Task for Timers {
                 worker.health.clear(self.name());
             }
             if !has_more {
-                let pause = if clock.urgent || clock.has_overdue_commands || period < POLL {
+                let pause = if clock.cleanups_wait_for.or(clock.commands_wait_for).is_some()
+                    || period < POLL
+                {
                     QUICK_POLL
                 } else {
                     POLL
@@ -79,22 +80,18 @@ impl Task for Timers {
 async fn tick(worker: &Worker, period: Duration) -> Result<Clock> {
     let claim = async {
         let mut tx = worker.backend.ledger.write().await?;
-        let clock = tx.clock().await?;
-        let mut periods = vec![(LaneName::FLOWS, if clock.urgent { QUICK_POLL } else { period })];
-        periods.extend(clock.has_overdue_commands.then_some((LaneName::COMMANDS, QUICK_POLL)));
-        let mut ticks = Vec::new();
-        for (lane, period) in periods {
-            ticks.extend(tx.claim_tick(&lane, period).await?.map(|tick| (lane, tick)));
-        }
+        let clock = tx.clock(worker.backend.config.flows.finish_grace).await?;
+        let ticks = tx.claim_ticks(&clock, period, QUICK_POLL).await?;
         tx.commit().await.map(|()| (clock, ticks))
     };
     let (clock, ticks) = bounded(claim).await?;
-    for (lane, tick) in ticks {
-        // RabbitMQ 4.3 takes no priority for 4, and would let the tick overtake messages with less.
-        let body = serde_json::json!(tick).to_string().into_bytes();
-        let message = Outgoing::json(TICK_KEY, body).with_priority(0);
-        // A full queue may refuse it. Then the backlog has not passed, and another tick follows.
-        worker.ticks.send(&Names::tick(&lane), vec![message]).await?;
+    let exchanges: Vec<_> = ticks.iter().map(|(lane, _)| Names::tick(lane)).collect();
+    let messages = ticks.iter().map(|(_, at)| Outgoing::tick(*at));
+    if !ticks.is_empty() {
+        // A full queue may refuse one. Then its backlog has not passed, and another tick follows.
+        let sent =
+            worker.ticks.send(exchanges.iter().map(String::as_str).zip(messages).collect()).await;
+        sent.inspect_err(|_| worker.rewire.notify_one())?;
     }
     Ok(clock)
 }
@@ -123,6 +120,6 @@ async fn report_stalls(backend: &Backend) -> Result<bool> {
             .extend(still_idle.and_then(|run| run.stall(missing, tx.now())).filter(|_| !is_closed));
     }
     tx.save_runs(&runs).await?;
-    Draft::of_events(events).commit(backend, tx, None).await?;
+    Draft::of(events).commit(backend, tx, None).await?;
     Ok(true)
 }

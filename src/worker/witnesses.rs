@@ -3,7 +3,7 @@
 //! A receipt says that the broker took a message. Only witnesses that are older than the message
 //! say that no node has restarted, and perhaps lost it, since.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
@@ -49,11 +49,21 @@ impl Task for Keeper {
 
 /// The witnesses that the lanes share, planted anew if they are not all that they could be.
 pub async fn shared(worker: &Worker, link: &Link) -> Result<Witnesses> {
-    let Backend { ledger, broker, .. } = &worker.backend;
     if !link.version().keeps_receipts() {
         return Ok(Witnesses::default());
     }
-    let _planting = worker.planting.lock().await;
+    // Lanes that are taken over together share one check.
+    let (asked_at, mut last_check) = (Instant::now(), worker.planting.lock().await);
+    if let Some((_, witnesses)) = last_check.as_ref().filter(|(ended_at, _)| *ended_at > asked_at) {
+        return Ok(witnesses.clone());
+    }
+    let witnesses = check_shared(&worker.backend, link).await?;
+    *last_check = Some((Instant::now(), witnesses.clone()));
+    Ok(witnesses)
+}
+
+async fn check_shared(backend: &Backend, link: &Link) -> Result<Witnesses> {
+    let Backend { ledger, broker, .. } = backend;
     let load = async {
         let mut tx = ledger.read().await?;
         Ok((tx.witnesses().await?, tx.now()))
@@ -67,7 +77,7 @@ pub async fn shared(worker: &Worker, link: &Link) -> Result<Witnesses> {
     {
         return Ok(current);
     }
-    plant_shared(&worker.backend).await
+    plant_shared(backend).await
 }
 
 async fn plant_shared(backend: &Backend) -> Result<Witnesses> {
@@ -99,10 +109,21 @@ async fn plant_shared(backend: &Backend) -> Result<Witnesses> {
     bounded(store).await
 }
 
-/// The shared witnesses, and a new one on the node that `link` sends through.
-pub async fn for_sender(backend: &Backend, link: &Link, shared: &Witnesses) -> Result<Vec<String>> {
+/// A witness on the node that `link` sends through, and then the shared ones. The first of
+/// `so_far` was planted through the same link, and stays if it is intact.
+pub async fn for_sender(
+    backend: &Backend,
+    link: &Link,
+    shared: &Witnesses,
+    so_far: &[String],
+) -> Result<Vec<String>> {
     if !link.version().keeps_receipts() {
         return Ok(Vec::new());
+    }
+    if let Some(own) = so_far.first()
+        && link.is_witness_intact(own).await
+    {
+        return Ok([vec![own.clone()], shared.queues.clone()].concat());
     }
     let own = vec![backend.broker.names.of(&format!("witness.{:016x}.sender", fastrand::u64(..)))];
     list(backend, &own).await?;

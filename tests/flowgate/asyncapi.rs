@@ -27,7 +27,7 @@ impl Document {
             "messages": {"body": {"payload": self.schemas.subschema_for::<T>()}},
             "bindings": {"amqp": {"is": "routingKey", "exchange": {"name": format!("flowgate.{exchange}"), "type": "topic", "durable": true}}},
         });
-        if Kind::of(key).is_some_and(Kind::is_forwarded) {
+        if Kind::of(key).is_some_and(Kind::may_go_on) {
             channel["description"] = "The routing key may go on after a dot.".into();
         }
         if key == "answer" {

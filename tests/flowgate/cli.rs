@@ -44,7 +44,8 @@ async fn publish_takes_arrays_pages_commands_and_standard_input_before_any_worke
     )
     .await
     .expect(0);
-    gate.cli_with("publish --flow empty", "").await.expect(0).says("0 records");
+    gate.cli_with("publish --flow empty", "").await.expect(2).says("--allow-empty");
+    gate.cli_with("publish --flow empty --allow-empty", "").await.expect(0).says("0 records");
     gate.cli_with("publish --as-is", r#"{"flow_id": "own", "seq": 9}"#).await.expect(0);
     gate.bind_sink().await;
     gate.add_worker().await;

@@ -51,7 +51,8 @@ fn load(text: &str) -> Value {
 
 #[test]
 fn every_settings_example_loads_and_changes_something() {
-    let examples = blocks("docs/configuration.md", "toml");
+    let examples =
+        ["docs/configuration.md", "docs/lanes.md"].map(|page| blocks(page, "toml")).concat();
     assert!(examples.len() >= 3);
     examples
         .iter()
@@ -62,11 +63,12 @@ fn every_settings_example_loads_and_changes_something() {
 fn every_setting_is_listed_with_its_default() {
     let (page, defaults) =
         (std::fs::read_to_string("docs/configuration.md").unwrap(), json!(Config::default()));
-    let keys =
-        defaults.as_object().unwrap().iter().flat_map(|(name, value)| match value.as_object() {
+    let keys = defaults.as_object().unwrap().iter().flat_map(|(name, value)| {
+        match value.as_object().filter(|table| !table.is_empty()) {
             Some(table) => table.keys().map(|key| format!("{name}.{key}")).collect(),
             None => vec![name.clone()],
-        });
+        }
+    });
     for key in keys {
         let row = page
             .lines()

@@ -14,6 +14,7 @@ mod docs;
 mod endless;
 mod expiry;
 mod faults;
+mod lanes;
 mod letters;
 mod limits;
 mod managed;

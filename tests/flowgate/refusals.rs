@@ -29,11 +29,7 @@ async fn limited_to(key: &str, limit: u32) -> Rig {
 }
 
 async fn read(gate: &Rig, queue: &str, count: usize) -> Vec<Message> {
-    let (mut reader, mut messages) = (gate.amqp.read(&gate.name(queue)).await, Vec::new());
-    while messages.len() < count {
-        messages.push(reader.next(PATIENCE).await.expect("a parked message"));
-    }
-    messages
+    gate.amqp.read(&gate.name(queue)).await.take(count).await
 }
 
 #[tokio::test]

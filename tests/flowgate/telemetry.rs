@@ -39,7 +39,7 @@ async fn metrics_count_outcomes_under_bounded_labels() {
 
 #[tokio::test]
 async fn the_shipped_alerts_and_dashboard_use_only_metrics_that_exist() {
-    let gate = Rig::start().await;
+    let gate = Rig::with(&[("LANES__BULK__KIND", "flows")]).await;
     gate.pass([
         command("a", "x"),
         command("a", "x"),

@@ -1,6 +1,7 @@
 //! The frames that come from the broker, checked and mended before lapin reads them.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use lapin::types::parsing::parse_field_table;
 
@@ -14,6 +15,8 @@ const FRAME_HEAD: usize = 7;
 const BEFORE_PROPERTIES: usize = 12;
 /// Parsed headers take several times the bytes that they came in.
 const PARSED_PROPERTIES: usize = 4;
+/// What is kept about a delivery, besides its bytes.
+const BOOKKEEPING: usize = 512;
 const METHOD: u8 = 1;
 const CONTENT_HEADER: u8 = 2;
 const CONNECTION_START: [u8; 4] = [0, 10, 0, 10];
@@ -24,7 +27,6 @@ const BASIC_DELIVER: [u8; 4] = [0, 60, 0, 60];
 const MAIN_CHANNEL: u16 = 1;
 
 /// Bytes from the broker. Those before `checked` may go to lapin.
-#[derive(Default)]
 pub struct Frames {
     bytes: Vec<u8>,
     taken: usize,
@@ -37,7 +39,7 @@ pub struct Frames {
 
 impl Frames {
     pub fn new(observed: Arc<Observed>) -> Self {
-        Self { observed, ..Self::default() }
+        Self { bytes: Vec::new(), taken: 0, checked: 0, bad_key: false, observed }
     }
 
     pub fn observed(&self) -> &Observed {
@@ -65,7 +67,7 @@ impl Frames {
                     self.bad_key |= mend_routing_key(payload).is_some();
                 }
                 (CONTENT_HEADER, Some(payload)) => {
-                    self.observed.add_delivery(delivery_size(payload));
+                    self.observed.account.add_delivery(delivery_size(payload));
                     end = self.mend_properties(start, end);
                 }
                 _ => {}
@@ -91,9 +93,11 @@ impl Frames {
 
 fn observe_method(observed: &Observed, channel: u16, payload: &[u8]) {
     match payload.first_chunk() {
-        Some(&CONNECTION_START) => observed.set_version(version(payload).unwrap_or_default()),
-        Some(&CONNECTION_CLOSE) => observed.set_closed_by_broker(),
-        Some(&CHANNEL_CLOSE) if channel == MAIN_CHANNEL => observed.set_closed_by_broker(),
+        Some(&CONNECTION_START) => drop(observed.version.set(version(payload).unwrap_or_default())),
+        Some(&CONNECTION_CLOSE) => observed.closed_by_broker.store(true, Relaxed),
+        Some(&CHANNEL_CLOSE) if channel == MAIN_CHANNEL => {
+            observed.closed_by_broker.store(true, Relaxed)
+        }
         _ => {}
     }
 }
@@ -107,7 +111,7 @@ fn version(start: &[u8]) -> Option<Version> {
 /// Roughly the memory that the delivery with this content header takes.
 fn delivery_size(header: &[u8]) -> usize {
     let body = header.get(4..).and_then(<[u8]>::first_chunk).copied().unwrap_or_default();
-    u64::from_be_bytes(body) as usize + header.len() * PARSED_PROPERTIES
+    u64::from_be_bytes(body) as usize + header.len() * PARSED_PROPERTIES + BOOKKEEPING
 }
 
 /// Puts `?` for the stray bytes of a delivery's routing key, if it has any.

@@ -8,6 +8,7 @@
 //! lapin also reads whatever comes, and the broker limits deliveries by count and not by size. So
 //! this layer stops reading while too many bytes wait.
 
+mod budget;
 mod frames;
 mod observed;
 
@@ -29,9 +30,13 @@ use lapin::uri::AMQPUri;
 use lapin::{AsyncTcpStream, Connection, ConnectionProperties};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
+pub use budget::{Account, Budget, Charge};
 pub use observed::Observed;
 
 use self::frames::Frames;
+
+/// What is read is counted afterwards, so a connection can pass its budget by this much.
+const LARGEST_READ: usize = 64 << 10;
 
 /// Connects. Cancelling `cut` drops the socket, even if the broker has stopped answering.
 pub async fn connect(
@@ -91,6 +96,12 @@ struct Wire {
     frames: Frames,
 }
 
+impl Drop for Wire {
+    fn drop(&mut self) {
+        self.frames.observed().account.lift_limit();
+    }
+}
+
 impl AsyncRead for Wire {
     fn poll_read(
         mut self: Pin<&mut Self>,
@@ -104,8 +115,9 @@ impl AsyncRead for Wire {
             if let taken @ 1.. = self.frames.take(out) {
                 return Poll::Ready(Ok(taken));
             }
-            ready!(self.frames.observed().poll_room(cx));
-            match ready!(Pin::new(&mut self.socket).poll_read(cx, out))? {
+            ready!(self.frames.observed().account.poll_room(cx));
+            let most = out.len().min(LARGEST_READ);
+            match ready!(Pin::new(&mut self.socket).poll_read(cx, &mut out[..most]))? {
                 0 => return Poll::Ready(Ok(0)),
                 read => self.frames.put(&out[..read]),
             }

@@ -1,7 +1,10 @@
 //! Checks a deployment, and says how to mend what is wrong.
 
+mod lanes;
 mod policies;
 mod settings;
+
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -9,7 +12,7 @@ use serde::Serialize;
 use super::{LetterFilter, Ops};
 use crate::broker::Names;
 use crate::broker::management::Management;
-use crate::message::{Queue, Reason};
+use crate::message::{Lane, Reason};
 
 const OLDEST_POSTGRES: i32 = 14;
 
@@ -205,14 +208,22 @@ impl Ops {
             report.add("workers", Level::Fail, detail, "mend the cause; it tries again by itself");
         }
         settings::check(&workers, report);
-        for lane in self.outbox().await? {
-            let delivery = match lane.blocked {
-                Some(why) => Err(format!("lane {} is blocked: {why}", lane.lane)),
-                None => Ok(format!("lane {} is not blocked", lane.lane)),
-            };
+        for partitions in self.outbox().await?.chunk_by(|a, b| a.lane.whole() == b.lane.whole()) {
+            let blocked =
+                partitions.iter().filter_map(|one| Some((&one.lane, one.blocked.as_ref()?)));
+            let blocked: Vec<_> =
+                blocked.map(|(lane, why)| format!("lane {lane} is blocked: {why}")).collect();
+            let well = format!("lane {} is not blocked", partitions[0].lane.whole());
             let fix = "see `flowgate outbox`, and \"Blocked delivery\" in docs/operations.md";
-            report.judge("delivery", Level::Fail, delivery, fix);
+            report.judge(
+                "delivery",
+                Level::Fail,
+                either(blocked.is_empty(), well, blocked.join("; ")),
+                fix,
+            );
         }
+        // If the broker is away, its own check says so.
+        lanes::check(&self.lanes().await.unwrap_or_default(), report);
         Ok(())
     }
 
@@ -229,9 +240,10 @@ impl Ops {
             (true, true) => (Level::Ok, version.to_string()),
         };
         report.add("broker version", level, detail, "upgrade to RabbitMQ 4.0 or later");
-        let mut absent = Vec::from(Queue::ALL.map(Queue::as_str));
-        absent.retain(|name| queues.iter().all(|found| found.queue != *name));
-        let absent: Vec<_> = absent.iter().map(|name| self.backend.broker.names.of(name)).collect();
+        let mut absent = self.input_queues().await;
+        absent.retain(|queue| queues.iter().all(|found| found.queue != queue.name()));
+        let absent: Vec<_> =
+            absent.iter().map(|queue| self.backend.broker.names.of_queue(queue)).collect();
         let topology = either(
             absent.is_empty(),
             "every queue exists",
@@ -244,19 +256,22 @@ impl Ops {
     async fn check_management(&self, report: &mut Report) -> Result<()> {
         let management = Management::new(self.config())?.context("it has no URL")?;
         let names = &self.backend.broker.names;
-        policies::check(&management.input_queues().await?, names, management.vhost(), report);
-        let (bound, output) = (management.consumers().await?, names.of(Names::OUTPUT));
-        let consumers = either(
-            !bound.is_empty(),
-            format!("bound to {output}: {}", bound.join(", ")),
-            format!("nothing is bound to {output}"),
-        );
-        report.judge(
-            "consumers",
-            Level::Warn,
-            consumers,
-            "bind your queue to it; until then, what comes out is stored as dead letters",
-        );
+        let inputs = management.input_queues(&self.input_queues().await).await?;
+        policies::check(&inputs, names, management.vhost(), report);
+        let stored = async { self.read().await?.lanes().await };
+        let lanes = stored.await.unwrap_or_default().into_iter().map(|state| state.lane());
+        let outputs: BTreeSet<_> =
+            lanes.chain([Lane::FLOWS]).map(|lane| names.of(&Names::output(&lane))).collect();
+        for output in outputs {
+            let bound = management.consumers(&output).await?;
+            let consumers = either(
+                !bound.is_empty(),
+                format!("bound to {output}: {}", bound.join(", ")),
+                format!("nothing is bound to {output}"),
+            );
+            let fix = "bind your queue to it; until then, what comes out is stored as dead letters";
+            report.judge("consumers", Level::Warn, consumers, fix);
+        }
         Ok(())
     }
 }

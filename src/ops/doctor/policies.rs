@@ -7,7 +7,7 @@ use crate::broker::{InputQueue, Names};
 use crate::message::Queue;
 
 pub fn check(queues: &[InputQueue], names: &Names, vhost: &str, report: &mut Report) {
-    let (dead, findings_before) = (names.of(Queue::Dead.as_str()), report.0.len());
+    let (dead, findings_before) = (names.of_queue(&Queue::Dead), report.0.len());
     for queue in queues {
         for limit in queue.limits(&dead) {
             let level = if limit.loses_messages { Level::Fail } else { Level::Warn };

@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 
 use super::{Candidate, Claim, Filter, Slot, SlotName, Verdict};
 use crate::message::{ContentHash, FlowKey, Item, ItemKey, Key, MessageId, RouteHash, Version};
-use crate::rules::Rule;
+use crate::rules::{Rule, Span};
 
 pub type MemoryName = (FlowKey, Key);
 
@@ -22,6 +22,11 @@ pub struct Memory {
 }
 
 impl Memory {
+    /// Shortening the setting that says how long it lasts takes effect at once.
+    pub(super) fn end(&self, setting: Span) -> DateTime<Utc> {
+        self.expires_at.min(self.at + setting.0)
+    }
+
     fn holds(&self, item: &Item) -> bool {
         self.content == item.content && self.route.is_none_or(|route| route == item.route)
     }
@@ -48,10 +53,8 @@ impl Candidate<'_> {
 }
 
 impl Filter {
-    /// Shortening `flows.memory` takes effect at once.
     fn live_memory(&self, candidate: &Candidate<'_>, name: &MemoryName) -> Option<&Memory> {
-        let end = |memory: &Memory| memory.expires_at.min(memory.at + candidate.rules.memory.0);
-        self.memory.get(name).filter(|memory| self.now < end(memory))
+        self.memory.get(name).filter(|memory| self.now < memory.end(candidate.rules.memory))
     }
 
     pub(super) fn differs_from_memory(&self, candidate: &Candidate<'_>) -> bool {

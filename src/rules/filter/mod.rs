@@ -7,6 +7,7 @@
 //! The caller loads the rows that the messages name, and afterwards stores those that have changed.
 
 mod memory;
+mod plain;
 mod slots;
 
 use std::collections::{HashMap, HashSet};

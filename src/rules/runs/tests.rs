@@ -31,7 +31,7 @@ fn child(run: &str, parent: &str, expected: Value) -> FlowMessage {
 
 fn feed(runs: &mut Runs, message: &FlowMessage, claim: Claim) -> Result<(), Refusal> {
     runs.enter(message)?;
-    runs.count(message, &Verdict::new(claim, message.public_id(0)));
+    runs.count(message, &Verdict::new(claim, message.public_id(0)), &LaneName::FLOWS);
     Ok(())
 }
 
@@ -98,7 +98,7 @@ fn completion_passes_upward_children_first() {
     .unwrap();
     feed(&mut runs, &child("leaf", "middle", json!({"records": 0})), Claim::Repeat).unwrap();
     feed(&mut runs, &child("middle", "top", json!({"subflows": 1})), Claim::Repeat).unwrap();
-    let keys = Vec::from_iter(runs.events.iter().map(Event::name));
+    let keys = Vec::from_iter(runs.events.iter().map(|one| one.event.name()));
     assert_eq!(keys, ["subflow.completed", "subflow.completed", "flow.completed"]);
 }
 
@@ -140,9 +140,29 @@ fn a_run_says_that_it_has_stalled_again_only_after_progress() {
         feed(&mut runs, &message, claim).unwrap();
         let run = runs.get_mut(message.run).unwrap();
         assert!(run.stalled_at < Some(run.active_at));
-        let event = run.stall(run.missing(), DateTime::UNIX_EPOCH);
+        let event = run.stall(run.missing(), DateTime::UNIX_EPOCH).map(|stall| stall.event);
         assert_eq!((event.is_some(), run.stalled_at), (is_announced, Some(run.active_at)));
         assert!(event.as_ref().is_none_or(|event| !ids.contains(&event.id())));
         ids.extend(event.map(|event| event.id()));
     }
+}
+
+#[test]
+fn an_event_follows_the_lanes_of_its_run_and_of_its_completed_subflows() {
+    let mut runs = fresh();
+    let top = message(Kind::Expect, json!({"run_id": "top", "expected": {"subflows": 1}}));
+    let record = message(Kind::Record, json!({"run_id": "leaf", "seq": 1}));
+    for (message, lane) in
+        [(record, "a"), (child("leaf", "top", json!({"records": 1})), "b"), (top, "c")]
+    {
+        runs.enter(&message).unwrap();
+        runs.count(
+            &message,
+            &Verdict::new(Claim::First, message.public_id(0)),
+            &lane.to_owned().into(),
+        );
+    }
+    let lanes =
+        runs.events.iter().map(|event| String::from_iter(event.lanes.iter().map(LaneName::as_str)));
+    assert_eq!(Vec::from_iter(lanes), ["ab", "bac"]);
 }

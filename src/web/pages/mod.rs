@@ -1,5 +1,6 @@
 //! The dashboard's pages. They are rendered here; the script only refreshes what is marked `data-live`.
 
+mod lanes;
 mod letters;
 mod overview;
 mod records;
@@ -29,6 +30,7 @@ pub fn routes() -> Router<Arc<Site>> {
         .route("/run", get(runs::one).post(runs::complete))
         .route("/commands", get(records::commands))
         .route("/audit", get(records::audit))
+        .route("/lanes", get(lanes::list))
         .route("/cleanups", get(records::cleanups))
         .route("/dead-letters", get(letters::list).post(letters::change_many))
         .route("/dead-letters/{id}", get(letters::one).post(letters::change_one))

@@ -1,19 +1,20 @@
 //! Consumes one input queue: takes batches, sees each one committed, and only then acknowledges.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use tokio::sync::mpsc;
 
 use super::Owner;
-use super::subscription::{LastRead, Seen, Subscription};
+use super::subscription::{LastRead, RecentWithoutId, Seen, Subscription};
 use crate::admission::{self, Committed, Input, Reading, Source};
 use crate::backend::bounded;
-use crate::broker::{Delivery, Inbox};
+use crate::broker::{Charge, Delivery, Inbox};
 use crate::fault::{Fault, Result, Server};
 use crate::ledger::unacknowledged::Unacknowledged;
-use crate::message::{Encoding, Queue, Reason, Refusal};
+use crate::message::{Encoding, Identifiable, Message, Queue, Reason, Refusal};
 use crate::retry::Backoff;
 use crate::telemetry;
 
@@ -31,6 +32,7 @@ const SENDER_PATIENCE: Duration = Duration::from_secs(5);
 /// The consumer of one input queue.
 pub struct Intake {
     queue: Queue,
+    name: String,
     last_read: LastRead,
 }
 
@@ -39,11 +41,12 @@ struct Read {
     inputs: Vec<Input>,
     deliveries: Vec<Seen>,
     started: SystemTime,
+    charge: Arc<Charge>,
 }
 
 /// One subscription. Any error drops it, which hands every delivery back.
 struct Session<'a> {
-    queue: Queue,
+    intake: &'a Intake,
     owner: &'a Owner<'a>,
     subscription: &'a Subscription<'a>,
     unacknowledged: Unacknowledged,
@@ -51,11 +54,11 @@ struct Session<'a> {
 
 impl Intake {
     pub fn new(queue: Queue) -> Self {
-        Self { queue, last_read: LastRead::default() }
+        Self { name: queue.name().into_owned(), queue, last_read: LastRead::default() }
     }
 
-    pub fn name(&self) -> &'static str {
-        self.queue.as_str()
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     /// Runs until the term ends. Losing PostgreSQL ends it, since another worker may still have that.
@@ -84,7 +87,7 @@ impl Intake {
             loop {
                 match Subscription::open(owner, self.name(), PREFETCH, &self.last_read).await? {
                     Some(opened) => return Result::<_>::Ok(opened),
-                    None => owner.worker.declare(Duration::ZERO).await?,
+                    None => owner.worker.restore_input(owner.lane).await?,
                 }
             }
         };
@@ -95,7 +98,7 @@ impl Intake {
         let (to_admit, batches) = mpsc::channel(1);
         let read = self.read(owner, inbox, unacknowledged.incomplete, to_admit);
         let mut session =
-            Session { queue: self.queue, owner, subscription: &subscription, unacknowledged };
+            Session { intake: self, owner, subscription: &subscription, unacknowledged };
         // Neither of the others may cut a transaction short, so their faults wait for its end.
         let listen = async {
             tokio::select! {
@@ -119,8 +122,9 @@ impl Intake {
         to_admit: mpsc::Sender<Read>,
     ) -> Result<()> {
         let backend = &owner.worker.backend;
+        let mut without_id = RecentWithoutId::default();
         while let Ok(place) = to_admit.reserve().await {
-            let batch = tokio::select! {
+            let (batch, charge) = tokio::select! {
                 batch = inbox.next_batch(BATCH_SIZE) => batch?,
                 () = to_admit.closed() => break,
             };
@@ -128,8 +132,8 @@ impl Intake {
                 backend.note_full_batch();
             }
             let started = SystemTime::now();
-            let (config, names, queue) =
-                (backend.config.clone(), backend.broker.names.clone(), self.queue);
+            let (config, names) = (backend.config.clone(), backend.broker.names.clone());
+            let (lane, queue) = (owner.lane.clone(), self.queue.clone());
             let is_heavy = is_heavy(&batch);
             let parse = move || {
                 let read = |delivery: Delivery| {
@@ -137,19 +141,25 @@ impl Intake {
                     let source = if in_doubt { Source::InDoubt } else { Source::New };
                     (
                         Seen::of(&delivery),
-                        Input::delivered(delivery, source, queue, &names, &config),
+                        Input::delivered(delivery, source, (&lane, &queue), &names, &config),
                     )
                 };
                 batch.into_iter().map(read).unzip()
             };
-            let (deliveries, mut inputs): (Vec<_>, Vec<_>) = if is_heavy {
+            let (mut deliveries, mut inputs): (Vec<_>, Vec<_>) = if is_heavy {
+                let _turn = owner.worker.heavy_parsing.acquire().await;
                 let parsed = tokio::task::spawn_blocking(parse).await;
                 parsed.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
             } else {
                 parse()
             };
+            for (seen, input) in deliveries.iter_mut().zip(&inputs) {
+                if matches!(input.reading, Reading::Message(Message::Plain(None))) {
+                    without_id.note(seen);
+                }
+            }
             admission::screen(&backend.cache, &mut inputs).await;
-            place.send(Read { inputs, deliveries, started });
+            place.send(Read { inputs, deliveries, started, charge: charge.into() });
         }
         Ok(())
     }
@@ -180,7 +190,7 @@ impl Session<'_> {
             if !self.admit(&mut batch).await? {
                 return Ok(());
             }
-            telemetry::batch_admitted(self.queue, batch.inputs.len(), batch.started);
+            telemetry::batch_admitted(self.intake.name(), batch.inputs.len(), batch.started);
             self.follow_up(&batch);
         }
     }
@@ -188,20 +198,20 @@ impl Session<'_> {
     /// Tries until every input has committed. A batch that is refused is halved to find the culprit.
     /// False if the sender has no room for it.
     async fn admit(&mut self, batch: &mut Read) -> Result<bool> {
-        let (owner, name) = (self.owner, self.queue.as_str());
+        let (owner, name) = (self.owner, self.intake.name());
         let mut parts: Vec<Range<usize>> = Vec::from_iter(std::iter::once(0..batch.inputs.len()));
         let (mut backoff, mut suspect, mut races) = (Backoff::default(), None, 0);
         while let Some(part) = parts.pop() {
             let mut place = None;
-            if self.queue.feeds_outbox() {
+            if self.intake.queue.feeds_outbox() {
                 let reserve = tokio::time::timeout(SENDER_PATIENCE, owner.to_sender.reserve());
-                let Ok(Ok(reserved)) = reserve.await else { return Ok(false) };
+                let Ok(Some(reserved)) = reserve.await else { return Ok(false) };
                 place = Some(reserved);
             }
             let fault = match self.attempt(batch, part.clone()).await {
                 Ok(Committed { batches, marks }) => {
                     if let Some(place) = place.filter(|_| !batches.is_empty()) {
-                        place.send(batches);
+                        place.send((batches, batch.charge.clone()));
                     }
                     marks.write(&owner.worker.backend.cache).await;
                     continue;
@@ -216,11 +226,12 @@ impl Session<'_> {
                     parts.extend([middle..part.end, part.start..middle]);
                     continue;
                 }
-                (Fault::Refused(why), [Input { reading: reading @ Reading::Message(_), .. }]) => {
+                (Fault::Refused(why), [input @ Input { reading: Reading::Message(_), .. }]) => {
                     // Only an error that repeats is the message's own.
                     if suspect.replace(part.start) == Some(part.start) {
-                        *reading =
-                            Refusal::new(Reason::Failed, "PostgreSQL refused it").with(why).into();
+                        let refusal =
+                            Refusal::new(Reason::Failed, "PostgreSQL refused it").with(why);
+                        input.refuse(refusal, &owner.worker.backend.config);
                     }
                 }
                 _ => {
@@ -240,6 +251,7 @@ impl Session<'_> {
 
     async fn attempt(&mut self, batch: &Read, part: Range<usize>) -> Result<Committed> {
         let (backend, ownership) = (&self.owner.worker.backend, self.owner.ownership);
+        let _turn = self.owner.admitting.acquire().await;
         let transaction = async {
             let mut tx = backend.ledger.write().await?;
             let judged = admission::judge(backend, &mut tx, &batch.inputs[part.clone()]).await?;
@@ -258,7 +270,11 @@ impl Session<'_> {
 
     fn follow_up(&self, batch: &Read) {
         let worker = self.owner.worker;
-        if self.queue == Queue::Cleanup {
+        if batch
+            .inputs
+            .iter()
+            .any(|input| matches!(input.reading, Reading::Message(Message::Finished(_))))
+        {
             worker.wake_timers.notify_one();
         }
         let is_unroutable = |input: &Input| matches!(&input.reading, Reading::Letter { refusal, .. } if refusal.reason == Reason::Unroutable);

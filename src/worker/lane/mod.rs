@@ -4,44 +4,47 @@ mod checkpoint;
 mod intake;
 mod parking;
 mod sender;
+mod standby;
 mod subscription;
 mod takeover;
 mod upgrade;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use tokio::sync::mpsc;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use self::intake::Intake;
-use self::sender::Sender;
+use self::sender::{Sender, ToSender, hand_off};
 use self::takeover::TakenOver;
 use super::{Task, Worker};
-use crate::broker::{DEAD_NODE_PATIENCE, Link};
+use crate::broker::Link;
 use crate::fault::{Fault, Result, Server};
-use crate::ledger::lanes::{LaneState, Ownership, Term};
-use crate::ledger::outbox::Batch;
+use crate::ledger::lanes::{Ownership, Term};
 use crate::message::Lane;
 
 /// An owner that has been out of touch with PostgreSQL for this long lets others have the lane.
 const OUT_OF_TOUCH: Duration = Duration::from_secs(10);
-/// Admitted transactions that may wait for the sender. Beyond that the backlog stays in the input.
-const AHEAD_OF_SENDER: usize = 2;
 
 /// What the parts of one term share.
 struct Owner<'a> {
     worker: &'a Worker,
+    lane: &'a Lane,
     ownership: &'a Ownership,
+    /// Shared by the partitions of a lane.
+    admitting: &'a Semaphore,
     /// Asks the intakes to finish the batch in hand, and stop.
     ending: &'a CancellationToken,
-    to_sender: mpsc::Sender<Vec<Batch>>,
+    to_sender: ToSender,
 }
 
 pub struct LaneTask {
     lane: Lane,
     name: String,
     intakes: Vec<Intake>,
+    admitting: Arc<Semaphore>,
 }
 
 impl Task for LaneTask {
@@ -51,7 +54,7 @@ impl Task for LaneTask {
 
     async fn session(&self, worker: &Worker, stop: &CancellationToken) -> Result<()> {
         let stand_by = async {
-            let vacant = self.wait_until_vacant(worker).await?;
+            let vacant = standby::wait_until_vacant(worker, &self.lane.name, &self.name).await?;
             worker.declare(Duration::from_millis(500)).await?;
             let link = worker.backend.broker.connect(&format!("send {}", self.lane.name)).await?;
             Result::<_>::Ok((vacant, link))
@@ -71,24 +74,9 @@ impl Task for LaneTask {
 }
 
 impl LaneTask {
-    pub fn new(lane: Lane) -> Self {
-        let intakes = lane.inputs.iter().copied().map(Intake::new).collect();
-        Self { name: format!("lane {}", lane.name), intakes, lane }
-    }
-
-    /// Returns the term that is over.
-    async fn wait_until_vacant(&self, worker: &Worker) -> Result<Ownership> {
-        let mut roster = worker.roster.subscribe();
-        loop {
-            let state = roster.borrow_and_update().lane(&self.lane.name).cloned();
-            if let Some(state) = state {
-                if is_vacant(worker, &state).await? {
-                    return Ok(Ownership { lane: state.name, term: state.term });
-                }
-                worker.health.clear(&self.name);
-            }
-            let _ = roster.changed().await;
-        }
+    pub fn new(lane: Lane, admitting: Arc<Semaphore>) -> Self {
+        let intakes = lane.inputs().into_iter().map(Intake::new).collect();
+        Self { name: format!("lane {}", lane.name), intakes, lane, admitting }
     }
 
     async fn own(
@@ -98,7 +86,7 @@ impl LaneTask {
         vacant: &Ownership,
         stop: &CancellationToken,
     ) -> Result<()> {
-        let take_over = takeover::take_over(worker, link, vacant);
+        let take_over = takeover::take_over(worker, link, &self.lane, vacant);
         let Some(Some(taken)) = stop.run_until_cancelled(take_over).await.transpose()? else {
             // Another worker was quicker. The next roster says so.
             link.close().await;
@@ -107,15 +95,22 @@ impl LaneTask {
         };
         worker.health.clear(&self.name);
         let TakenOver { ownership, outlet, checkpoint, witnesses } = taken;
-        let mut sender = Sender::new(worker, &ownership, outlet, checkpoint, witnesses);
-        let (to_sender, from_intakes) = mpsc::channel(AHEAD_OF_SENDER);
+        let (to_sender, handed) = hand_off();
+        let mut sender = Sender::new(worker, &ownership, outlet, handed, checkpoint, witnesses);
         let ending = stop.child_token();
-        let owner = Owner { worker, ownership: &ownership, ending: &ending, to_sender };
+        let owner = Owner {
+            worker,
+            lane: &self.lane,
+            admitting: &self.admitting,
+            ownership: &ownership,
+            ending: &ending,
+            to_sender,
+        };
 
         // If an intake fails, the sender still sends what has been admitted. If it fails, all ends.
         let admit = async { Ok(self.admit(owner).await) };
         let served = tokio::select! {
-            served = async { tokio::try_join!(admit, sender.run(from_intakes)) } => served,
+            served = async { tokio::try_join!(admit, sender.run()) } => served,
             fault = watch_roster(worker, &ownership, vacant.term, &ending) => Err(fault),
         };
         if let Err(fault) = &served {
@@ -141,26 +136,6 @@ impl LaneTask {
                 worker.health.clear(&self.name);
             }
             was_blocked = link.is_blocked();
-        }
-    }
-}
-
-/// An owner is gone when its consumer is: its channel has then done all that it ever will.
-async fn is_vacant(worker: &Worker, lane: &LaneState) -> Result<bool> {
-    let inspector = &worker.backend.inspector;
-    let link = inspector.get().await?;
-    let Some(receipts) = &lane.receipts else {
-        return Ok(lane.heir.is_none_or(|heir| heir == worker.id));
-    };
-    match Server::RabbitMq.within(DEAD_NODE_PATIENCE, link.inspect(receipts)).await {
-        Ok(Some(queue)) => Ok(queue.consumers == 0),
-        // The queue is gone, or its node is. An owner that is alive notices, and says how far it got.
-        Ok(None) | Err(_) => {
-            if let Err(fault) = Server::RabbitMq.within(DEAD_NODE_PATIENCE, link.ping()).await {
-                inspector.discard(&link).await;
-                return Err(fault);
-            }
-            Ok(!lane.is_owner_alive)
         }
     }
 }

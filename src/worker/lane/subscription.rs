@@ -4,6 +4,7 @@
 //! Each transaction therefore records the batches that the broker may not know to be done, and a
 //! new subscription skips a redelivered prefix that matches them.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
@@ -51,13 +52,40 @@ pub struct Taken {
 pub struct Seen {
     tag: u64,
     fingerprint: Fingerprint,
-    pub redelivered: bool,
+    redelivered: bool,
+    /// Only a plain message without an id has this: whether a recent one was just like it.
+    has_twin: Option<bool>,
 }
 
 impl Seen {
     pub fn of(delivery: &Delivery) -> Self {
         let Delivery { tag, redelivered, envelope, .. } = delivery;
-        Self { tag: *tag, fingerprint: envelope.fingerprint(), redelivered: *redelivered }
+        Self {
+            tag: *tag,
+            fingerprint: envelope.fingerprint(),
+            redelivered: *redelivered,
+            has_twin: None,
+        }
+    }
+}
+
+/// The last few thousand messages that had no id. No rule could tell two equal ones apart, so
+/// taking a new one for a redelivery would lose it.
+#[derive(Default)]
+pub struct RecentWithoutId {
+    newer: HashSet<Fingerprint>,
+    older: HashSet<Fingerprint>,
+}
+
+impl RecentWithoutId {
+    const KEPT: usize = 2000;
+
+    pub fn note(&mut self, seen: &mut Seen) {
+        if self.newer.len() == Self::KEPT {
+            self.older = std::mem::take(&mut self.newer);
+        }
+        seen.has_twin =
+            Some(!self.newer.insert(seen.fingerprint) || self.older.contains(&seen.fingerprint));
     }
 }
 
@@ -80,7 +108,7 @@ impl<'a> Subscription<'a> {
         let mut mismatches = 0;
         loop {
             let link = backend.broker.connect(queue).await?;
-            let Some(waiting) = wait_until_alone(&link, &name).await? else { return Ok(None) };
+            let waiting = wait_until_alone(&link, &name).await?;
             // The link was open before this check, so it dies if this worker freezes and is replaced.
             let load = async {
                 let mut tx = backend.ledger.write().await?;
@@ -89,6 +117,7 @@ impl<'a> Subscription<'a> {
                 tx.commit().await.map(|()| list)
             };
             let stored = bounded(load).await?;
+            let Some(waiting) = waiting else { return Ok(None) };
             let (mut inbox, acks) = link.subscribe(&name, prefetch).await?;
             let last_acknowledged = watch::Sender::default();
             let subscription = Self { queue, acks, prefetch, last_acknowledged, last_read };
@@ -118,6 +147,10 @@ impl<'a> Subscription<'a> {
         mismatches: usize,
         patience: Duration,
     ) -> Result<bool> {
+        // When in doubt, repeat.
+        if list.batches.iter().any(|batch| batch.may_have_twin) {
+            list.batches.clear();
+        }
         if list.batches.is_empty() {
             return Ok(true);
         }
@@ -168,6 +201,8 @@ impl<'a> Subscription<'a> {
             count: deliveries.len(),
             first_message: deliveries[0].fingerprint,
             all_messages: fingerprint_of_all(deliveries),
+            may_have_twin: deliveries.iter().all(|seen| seen.has_twin.is_some())
+                && deliveries.iter().any(|seen| seen.has_twin == Some(true)),
         };
         let mut list = list.clone();
         list.batches.push(batch.clone());

@@ -10,6 +10,7 @@ use crate::fault::{Fault, Result, Server};
 use crate::ledger::Tx;
 use crate::ledger::broker_queues::Witnesses;
 use crate::ledger::lanes::{Checkpoint, LaneState, Ownership, Term, Trouble};
+use crate::message::Lane;
 use crate::outbox::Entry;
 use crate::telemetry::{self, Takeover};
 use crate::worker::{Worker, witnesses};
@@ -36,6 +37,7 @@ fn batch_position(term: Term, name: &str) -> Option<i64> {
 pub async fn take_over<'a>(
     worker: &Worker,
     link: &'a Link,
+    lane: &Lane,
     old: &Ownership,
 ) -> Result<Option<TakenOver<'a>>> {
     let backend = &worker.backend;
@@ -55,9 +57,10 @@ pub async fn take_over<'a>(
         tx.commit().await
     };
     bounded(list).await?;
-    let outlet = link.open_receipts(&new.lane, &queue[0]).await?;
+    link.declare_sending(lane).await?;
+    let outlet = link.open_receipts(lane, &queue[0]).await?;
     let shared = witnesses::shared(worker, link).await?;
-    let own_witnesses = witnesses::for_sender(backend, link, &shared).await?;
+    let own_witnesses = witnesses::for_sender(backend, link, &shared, &[]).await?;
     let were_intact =
         witnesses::are_intact(&backend.broker, link, &seen.checkpoint.witnesses).await;
 

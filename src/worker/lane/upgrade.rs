@@ -59,7 +59,7 @@ async fn move_messages(owner: &Owner<'_>, queue: &HoldingQueue) -> Result<()> {
     while !owner.ending.is_cancelled()
         && let Ok(batch) = tokio::time::timeout(SILENCE, inbox.next_batch(1000)).await
     {
-        let batch = batch?;
+        let (batch, _charge) = batch?;
         let seen: Vec<_> = batch.iter().map(Seen::of).collect();
         let transaction = async {
             let mut tx = backend.ledger.write().await?;
@@ -81,7 +81,7 @@ async fn move_messages(owner: &Owner<'_>, queue: &HoldingQueue) -> Result<()> {
 
 /// The messages to send, and those that an operator must decide on.
 async fn sort<'a>(
-    owner: &Owner<'_>,
+    owner: &Owner<'a>,
     tx: &mut Tx,
     queue: &HoldingQueue,
     batch: &'a [Delivery],
@@ -101,13 +101,15 @@ async fn sort<'a>(
                 outputs.push(Output::EventAgain(event.into(), entry.message));
             }
             (Some(stamp), _) if committed.contains(&stamp) => {
-                outputs.push(Output::Message(owner.ownership.lane.clone(), entry));
+                outputs.push(Output::Message(&owner.ownership.lane, entry));
             }
             (Some(stamp), _) if is_on_record(stamp) => {}
             _ => {
                 let cause =
                     "it was held before the upgrade, and nothing says whether it was admitted";
-                letters.push(Input::undelivered(entry, Refusal::new(Reason::Ambiguous, cause)));
+                let (refusal, config) =
+                    (Refusal::new(Reason::Ambiguous, cause), &owner.worker.backend.config);
+                letters.push(Input::undelivered(entry, refusal, &owner.ownership.lane, config));
             }
         }
     }

@@ -6,16 +6,20 @@ use super::{two_workers, work_goes_on};
 use crate::rig::proxy::{Proxy, Trap};
 use crate::rig::*;
 
-/// Kills one of three workers at seeded moments. Two kills in three hit the owner of the flows lane
-/// while it is at work. The others hit anyone, perhaps while it starts or takes a lane over.
 pub async fn kill_at_random(gate: &Rig, kills: u32, seed: u64) {
+    kill_at_random_in(gate, "flows", kills, seed).await;
+}
+
+/// Kills one of three workers at seeded moments. Two kills in three hit the owner of the lane
+/// while it is at work. The others hit anyone, perhaps while it starts or takes a lane over.
+pub async fn kill_at_random_in(gate: &Rig, lane: &str, kills: u32, seed: u64) {
     let mut rng = fastrand::Rng::with_seed(seed);
     let mut workers = Vec::from_iter((0..3).map(|_| gate.spawn(&[])));
     let mut database = gate.database().await;
     for _ in 0..kills {
         let mut victim = rng.usize(..workers.len());
         if rng.u32(..3) > 0 {
-            victim = owner_at_work(gate, &mut database, &workers).await;
+            victim = owner_at_work(gate, lane, &mut database, &workers).await;
             pause(rng.u64(..150)).await;
         } else {
             pause(rng.u64(..300)).await;
@@ -26,10 +30,15 @@ pub async fn kill_at_random(gate: &Rig, kills: u32, seed: u64) {
     gate.workers.lock().unwrap().extend(workers);
 }
 
-/// Waits until one of the workers owns the flows lane and has admitted something, and says which.
-async fn owner_at_work(gate: &Rig, database: &mut PgConnection, workers: &[Worker]) -> usize {
+/// Waits until one of the workers owns the lane and has admitted something, and says which.
+async fn owner_at_work(
+    gate: &Rig,
+    lane: &str,
+    database: &mut PgConnection,
+    workers: &[Worker],
+) -> usize {
     let select = format!(
-        "SELECT split_part(host, ':', 2), written FROM {0}.lanes JOIN {0}.workers ON id = owner WHERE name = 'flows'",
+        "SELECT split_part(host, ':', 2), written FROM {0}.lanes JOIN {0}.workers ON id = owner WHERE name = '{lane}'",
         gate.ns
     );
     let mut first_seen = None;
@@ -73,7 +82,7 @@ async fn thirty_kills_at_full_speed_in_one_run_of_300_000_messages() {
         gate.texts("SELECT coalesce(max(keys), 0)::text FROM runs").await[0].parse::<u32>().unwrap()
     };
     for _ in 0..30 {
-        let owner = owner_at_work(&gate, &mut database, &workers).await;
+        let owner = owner_at_work(&gate, "flows", &mut database, &workers).await;
         pause(rng.u64(..40)).await;
         workers[owner].kill();
         workers[owner] = gate.spawn(&[]);

@@ -132,19 +132,22 @@ impl Amqp {
     }
 
     pub async fn fanout(&self, exchange: &str) {
-        self.declare_exchange(exchange, false).await.unwrap();
+        self.declare_exchange(exchange, ExchangeKind::Fanout, false).await.unwrap();
     }
 
     pub async fn has_exchange(&self, exchange: &str) -> bool {
-        self.declare_exchange(exchange, true).await.is_ok()
+        self.declare_exchange(exchange, ExchangeKind::Fanout, true).await.is_ok()
     }
 
-    async fn declare_exchange(&self, exchange: &str, passive: bool) -> lapin::Result<()> {
+    pub async fn declare_exchange(
+        &self,
+        exchange: &str,
+        kind: ExchangeKind,
+        passive: bool,
+    ) -> lapin::Result<()> {
         let options = ExchangeDeclareOptions { passive, durable: true, ..Default::default() };
         let channel = self.channel().await;
-        channel
-            .exchange_declare(exchange.into(), ExchangeKind::Fanout, options, Default::default())
-            .await
+        channel.exchange_declare(exchange.into(), kind, options, Default::default()).await
     }
 
     pub async fn delete_exchange(&self, exchange: &str) {
@@ -156,10 +159,17 @@ impl Amqp {
     }
 
     pub async fn try_depth(&self, queue: &str) -> Option<u32> {
+        Some(self.inspect(queue).await?.message_count())
+    }
+
+    pub async fn has_consumer(&self, queue: &str) -> bool {
+        self.inspect(queue).await.is_some_and(|queue| queue.consumer_count() > 0)
+    }
+
+    async fn inspect(&self, queue: &str) -> Option<lapin::Queue> {
         let passive = QueueDeclareOptions { passive: true, ..Default::default() };
         let channel = self.try_channel().await.ok()?;
-        let queue = channel.queue_declare(queue.into(), passive, Default::default()).await.ok()?;
-        Some(queue.message_count())
+        channel.queue_declare(queue.into(), passive, Default::default()).await.ok()
     }
 
     /// Leaves the first message marked as redelivered.

@@ -3,6 +3,7 @@
 pub mod browser;
 pub mod checker;
 mod client;
+mod lanes;
 mod load;
 mod management;
 mod message;
@@ -19,11 +20,12 @@ use sqlx::postgres::PgConnectOptions;
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection};
 
 pub use client::{Amqp, Reader, table};
+pub use lanes::identified;
 pub use load::{Load, Published};
 pub use management::manage;
 pub use message::*;
 pub use process::{Ran, Worker, http};
-pub use servers::{Servers, free_port, program};
+pub use servers::{Servers, client_program, free_port, program};
 
 /// Variables by their name after `FLOWGATE_`.
 pub type Settings<'a> = &'a [(&'a str, &'a str)];
@@ -58,7 +60,7 @@ pub async fn pause(millis: u64) {
     tokio::time::sleep(Duration::from_millis(millis)).await;
 }
 
-fn shared(name: &str) -> String {
+pub fn shared(name: &str) -> String {
     std::env::var(format!("FLOWGATE_{name}")).unwrap_or_else(|_| {
         // Written past the harness's capture, so that it is one line and not one for each test.
         let advice = b"\nThese tests need servers: run `make test`, or set FLOWGATE_{AMQP,MANAGEMENT,REDIS,DATABASE}_URL.\n";
@@ -328,11 +330,16 @@ impl Rig {
             channel.exchange_delete(format!("{ns}.{name}").into(), Default::default()).await?;
         }
         let mut database = sqlx::PgConnection::connect(&env["DATABASE_URL"]).await?;
-        let listed =
-            sqlx::query_scalar(AssertSqlSafe(format!("SELECT name FROM {ns}.broker_queues")));
+        let listed = sqlx::query_scalar(AssertSqlSafe(format!(
+            "SELECT name FROM {ns}.broker_queues
+             UNION SELECT concat('{ns}.', start, own) FROM {ns}.lanes, unnest(ARRAY[name, split_part(name, '.', 1)]) AS own,
+                unnest('{{lane.,send.,tick.,in.,out.,onward.}}'::text[]) AS start
+             WHERE name NOT IN ('flows', 'commands')"
+        )));
         let listed: Vec<String> = listed.fetch_all(&mut database).await.unwrap_or_default();
         for name in listed {
-            channel.queue_delete(name.into(), Default::default()).await?;
+            channel.queue_delete(name.as_str().into(), Default::default()).await?;
+            channel.exchange_delete(name.into(), Default::default()).await?;
         }
         sqlx::raw_sql(AssertSqlSafe(format!("DROP SCHEMA IF EXISTS {ns} CASCADE")))
             .execute(&mut database)
@@ -346,7 +353,7 @@ impl Drop for Rig {
         self.workers.get_mut().unwrap().drain(..).for_each(|worker| worker.kill());
         let remove = Self::remove(self.env.clone());
         // A server that the test broke is removed whole, so a failure here leaves nothing behind.
-        let limited = async { tokio::time::timeout(Duration::from_secs(5), remove).await };
+        let limited = async { tokio::time::timeout(Duration::from_secs(15), remove).await };
         let _ =
             std::thread::spawn(|| tokio::runtime::Runtime::new().unwrap().block_on(limited)).join();
     }

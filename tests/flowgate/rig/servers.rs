@@ -16,7 +16,16 @@ pub fn program(name: &str, package: &str) -> PathBuf {
     let mut script = Command::new(SCRIPT);
     // Debian has the others, and no Valkey before version 13.
     script.env("SERVERS_FROM", if package.ends_with("-server") { "" } else { "debian" });
-    let found = script.args(["which", name, package]).output().unwrap();
+    printed_path(script.args(["which", name, package]))
+}
+
+/// The same for the interpreter of another language's client.
+pub fn client_program(name: &str) -> PathBuf {
+    printed_path(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/clients")).arg(name))
+}
+
+fn printed_path(script: &mut Command) -> PathBuf {
+    let found = script.output().unwrap();
     assert!(found.status.success(), "{}", String::from_utf8_lossy(&found.stderr));
     String::from_utf8(found.stdout).unwrap().trim().into()
 }

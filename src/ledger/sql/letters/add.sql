@@ -1,4 +1,4 @@
-INSERT INTO dead_letters (reason, cause, detail, routing_key, flow_id, run_id, admitted, queue, fingerprint, properties, body)
+INSERT INTO dead_letters (reason, cause, detail, routing_key, flow_id, run_id, admitted, queue, fingerprint, properties, body, lane)
 SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[],
-    $7::bool[], $8::text[], $9::uuid[], $10::bytea[], $11::bytea[])
+    $7::bool[], $8::text[], $9::uuid[], $10::bytea[], $11::bytea[], $12::text[])
 ON CONFLICT DO NOTHING

@@ -1,5 +1,4 @@
-SELECT settled_at AS at, sum(count) AS "messages!"
+SELECT lane, settled_at AS at, sum(count) AS "messages!"
 FROM receipted
-WHERE lane = $1
-GROUP BY settled_at
+GROUP BY lane, settled_at
 ORDER BY settled_at DESC

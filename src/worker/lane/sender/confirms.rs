@@ -19,7 +19,7 @@ impl Sender<'_> {
         &mut self,
         messages: Vec<(Route, &str, Outgoing<'_>)>,
     ) -> Result<Vec<Confirm>> {
-        let Self { outlet, progress, worker, refused_at, .. } = self;
+        let Self { outlet, progress, worker, refused_at, handed, .. } = self;
         let mut confirms = Vec::with_capacity(messages.len());
         let mut answers = std::pin::pin!(outlet.send(messages.into_iter()).peekable());
         // The broker works on this round while the last one is recorded.
@@ -40,6 +40,7 @@ impl Sender<'_> {
                 biased;
                 answer = answers.next() => answer,
                 () = is_slow => {
+                    handed.set_stuck(true);
                     progress.note(Trouble::SlowConfirm);
                     saved = progress.save().await;
                     continue;

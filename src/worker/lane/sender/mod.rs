@@ -1,14 +1,15 @@
 //! Sends a lane's outbox in order, a round of batches at a time, and deletes what is confirmed.
 
 mod confirms;
+mod handed;
 mod retries;
 mod round;
 
-use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use tokio::sync::mpsc;
+pub use handed::{ToSender, hand_off};
 
+use self::handed::Handed;
 use super::checkpoint::Progress;
 use super::parking::Parking;
 use crate::backend::bounded;
@@ -35,8 +36,7 @@ pub struct Sender<'a> {
     outlet: LaneOutlet<'a>,
     progress: Progress<'a>,
     parking: Parking,
-    /// Batches that are in memory, in order. There may be gaps, which other processes wrote.
-    ready: VecDeque<Batch>,
+    handed: Handed,
     shared_witnesses: Witnesses,
     refused_at: Instant,
     renewed_at: Instant,
@@ -49,6 +49,7 @@ impl<'a> Sender<'a> {
         worker: &'a Worker,
         ownership: &'a Ownership,
         outlet: LaneOutlet<'a>,
+        handed: Handed,
         checkpoint: Checkpoint,
         shared_witnesses: Witnesses,
     ) -> Self {
@@ -56,7 +57,7 @@ impl<'a> Sender<'a> {
         Self {
             progress: Progress::new(&worker.backend, ownership, checkpoint),
             parking: Parking::default(),
-            ready: VecDeque::new(),
+            handed,
             refused_at: now,
             renewed_at: now,
             review_at: Some(now),
@@ -68,17 +69,19 @@ impl<'a> Sender<'a> {
     }
 
     /// Runs until the intakes have stopped and their batches are sent.
-    pub async fn run(&mut self, mut intakes: mpsc::Receiver<Vec<Batch>>) -> Result<()> {
+    pub async fn run(&mut self) -> Result<()> {
         let (mut roster, mut stopped_at) = (self.worker.roster.subscribe(), None);
         loop {
             self.retry_parked().await?;
             self.keep_up().await?;
-            let has_stopped = intakes.is_closed();
+            self.handed.release_through(self.progress.now.sent);
+            self.handed.set_stuck(self.parking.is_full());
+            let has_stopped = self.handed.have_intakes_stopped();
             if has_stopped && stopped_at.get_or_insert_with(Instant::now).elapsed() > LONGEST_DRAIN
             {
                 return Ok(());
             }
-            let round = self.next_round(&mut intakes).await?;
+            let round = self.next_round().await?;
             if !round.is_empty() {
                 self.send(&round).await?;
                 continue;
@@ -89,9 +92,7 @@ impl<'a> Sender<'a> {
             self.progress.save().await?;
             let retry_at = self.parking.next_due().unwrap_or_else(|| Instant::now() + RENEW_EVERY);
             tokio::select! {
-                batches = intakes.recv(), if !self.parking.is_full() => {
-                    self.ready.extend(batches.into_iter().flatten());
-                }
+                () = self.handed.receive() => {}
                 _ = roster.changed() => {}
                 () = tokio::time::sleep_until(retry_at.into()) => {}
                 fault = self.outlet.lost() => return Err(fault),
@@ -119,15 +120,15 @@ impl<'a> Sender<'a> {
     }
 
     /// The next batches in order: either messages or events, since events wait for every confirm.
-    async fn next_round(&mut self, intakes: &mut mpsc::Receiver<Vec<Batch>>) -> Result<Vec<Batch>> {
+    async fn next_round(&mut self) -> Result<Vec<Batch>> {
         let mut round: Vec<Batch> = Vec::new();
         let (mut position, mut messages, mut bytes) = (self.progress.now.sent, 0, 0);
         while messages < ROUND_MESSAGES && bytes < ROUND_BYTES && !self.parking.is_full() {
-            self.fetch_after(position, intakes).await?;
+            self.fetch_after(position).await?;
             let fits = |next: &mut Batch| {
                 round.first().is_none_or(|first| first.is_events == next.is_events)
             };
-            let Some(batch) = self.ready.pop_front_if(fits) else { break };
+            let Some(batch) = self.handed.ready.pop_front_if(fits) else { break };
             position = batch.position;
             messages += batch.count;
             bytes += batch.messages.len();
@@ -137,21 +138,15 @@ impl<'a> Sender<'a> {
     }
 
     /// Puts the batch that follows `position` at the front of `ready`, if there is one.
-    async fn fetch_after(
-        &mut self,
-        position: i64,
-        intakes: &mut mpsc::Receiver<Vec<Batch>>,
-    ) -> Result<()> {
+    async fn fetch_after(&mut self, position: i64) -> Result<()> {
         loop {
-            self.ready.retain(|batch| batch.position > position);
-            if !self.ready.is_empty() {
+            self.handed.ready.retain(|batch| batch.position > position);
+            if !self.handed.ready.is_empty() || !self.handed.try_receive() {
                 break;
             }
-            let Ok(batches) = intakes.try_recv() else { break };
-            self.ready.extend(batches);
         }
         let lane = &self.ownership.lane;
-        let first_in_memory = self.ready.front().map(|batch| batch.position);
+        let first_in_memory = self.handed.ready.front().map(|batch| batch.position);
         let has_gap = match first_in_memory {
             Some(first) => first > position + 1,
             None => {
@@ -164,7 +159,7 @@ impl<'a> Sender<'a> {
                 async { ledger.read().await?.batches_after(lane, position, ROUND_BYTES).await };
             for batch in bounded(read).await?.into_iter().rev() {
                 if first_in_memory.is_none_or(|first| batch.position < first) {
-                    self.ready.push_front(batch);
+                    self.handed.ready.push_front(batch);
                 }
             }
         }
@@ -192,8 +187,13 @@ impl<'a> Sender<'a> {
     async fn adopt_witnesses(&mut self) -> Result<()> {
         let backend = &self.worker.backend;
         self.shared_witnesses = self.worker.roster.borrow().witnesses.clone();
-        let queues =
-            witnesses::for_sender(backend, self.outlet.link(), &self.shared_witnesses).await?;
+        let queues = witnesses::for_sender(
+            backend,
+            self.outlet.link(),
+            &self.shared_witnesses,
+            &self.progress.now.witnesses,
+        )
+        .await?;
         let adopt = async {
             let mut tx = backend.ledger.write().await?;
             tx.adopt_queues(&queues).await?;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use super::Sender;
-use super::round::{expired, has_expired, take_time_off};
+use super::round::{has_expired, take_time_off};
 use crate::backend::bounded;
 use crate::broker::Confirm;
 use crate::fault::Result;
@@ -45,7 +45,7 @@ impl Sender<'_> {
         for row in parked {
             let (mut entry, age) = (Entry::decode_first(&row.message)?.0, Age::of_seconds(row.age));
             if has_expired(&entry, age) {
-                letters.push(expired(entry));
+                letters.push(self.expired(entry));
                 done.push(row.id);
             } else {
                 take_time_off(&mut entry, age);
@@ -92,7 +92,7 @@ impl Sender<'_> {
         let mut tx = self.worker.backend.ledger.write().await?;
         let mut letters = Vec::new();
         for row in tx.take_parked(lane, None).await? {
-            letters.push(expired(Entry::decode_first(&row.message)?.0));
+            letters.push(self.expired(Entry::decode_first(&row.message)?.0));
         }
         tx.release_parked_events(lane).await?;
         self.parking.refresh(&tx.parked_keys(lane).await?);

@@ -88,7 +88,7 @@ impl Sender<'_> {
             let (entry, Batch { age, is_events, .. }) = (&unsent.entry, &round[unsent.batch]);
             let waits_for_run = entry.run.is_some_and(|run| held_runs.contains(&run));
             if has_expired(entry, *age) {
-                aside.expired.push(expired(unsent.entry));
+                aside.expired.push(self.expired(unsent.entry));
             } else if waits_for_run || self.parking.holds(entry.parking_key()) {
                 if *is_events {
                     held_runs.extend(entry.run.into_iter().chain(entry.parent));
@@ -150,6 +150,11 @@ impl Sender<'_> {
         tx.park(&self.ownership.lane, messages).await
     }
 
+    pub(super) fn expired(&self, entry: Entry<'_>) -> Input {
+        let refusal = Refusal::new(Reason::Expired, "it expired in the outbox");
+        Input::undelivered(entry, refusal, &self.ownership.lane, &self.worker.backend.config)
+    }
+
     /// Stores dead letters in a transaction of the sender's, and commits it.
     pub(super) async fn commit_with_letters(
         &mut self,
@@ -176,10 +181,6 @@ fn to_park<'a>(entry: &Entry<'_>, encoded: &'a [u8], age: Age, waits_for_run: bo
 
 pub(super) fn has_expired(entry: &Entry<'_>, age: Age) -> bool {
     entry.message.expiration().is_some_and(|expiration| age.now() > expiration)
-}
-
-pub(super) fn expired(entry: Entry<'_>) -> Input {
-    Input::undelivered(entry, Refusal::new(Reason::Expired, "it expired in the outbox"))
 }
 
 /// Takes the time spent in the outbox off its `expiration`.

@@ -1,0 +1,1 @@
+DELETE FROM added_lanes WHERE name = $1

@@ -1,0 +1,1 @@
+SELECT name, token FROM added_lanes

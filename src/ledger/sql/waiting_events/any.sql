@@ -1,0 +1,1 @@
+SELECT EXISTS (TABLE waiting_events) AS "any!"

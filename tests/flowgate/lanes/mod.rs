@@ -1,0 +1,7 @@
+//! Lanes that the settings add.
+
+mod celery;
+mod partitions;
+mod plain;
+mod runs;
+mod settings;
