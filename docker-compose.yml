@@ -20,6 +20,9 @@ services:
       FLOWGATE_MANAGEMENT_URL: http://rabbitmq:15672
       FLOWGATE_REDIS_URL: redis://redis
       FLOWGATE_DATABASE_URL: postgres://flowgate:flowgate@postgres/flowgate
+      # Workers share this lane's partitions. docs/lanes.md says how to publish to it.
+      FLOWGATE_LANES: >-
+        { bulk = { kind = "flows", partitions = 8, partition_by = "header:x-flowgate-partition" } }
       # Without a token, only health and metrics are served.
       FLOWGATE_TOKEN: ${FLOWGATE_TOKEN:-}
     # A range, so that each replica gets a port. `docker compose ps` shows which.
@@ -39,6 +42,8 @@ services:
     restart: unless-stopped
     ports: ["127.0.0.1:5672:5672", "127.0.0.1:15672:15672"]
     volumes: ["rabbitmq:/var/lib/rabbitmq"]
+    configs:
+      - { source: rabbitmq-plugins, target: /etc/rabbitmq/enabled_plugins }
     healthcheck:
       <<: *health
       test: [CMD, bash, -c, "</dev/tcp/127.0.0.1/5672"]
@@ -65,6 +70,10 @@ services:
     healthcheck:
       <<: *health
       test: [CMD, pg_isready, -h, 127.0.0.1, -U, flowgate]
+
+configs:
+  rabbitmq-plugins:
+    content: "[rabbitmq_management,rabbitmq_prometheus,rabbitmq_consistent_hash_exchange]."
 
 volumes:
   rabbitmq:

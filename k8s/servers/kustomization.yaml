@@ -13,3 +13,7 @@ secretGenerator:
       - FLOWGATE_REDIS_URL=redis://redis
       - FLOWGATE_DATABASE_URL=postgres://flowgate:flowgate@postgres/flowgate
       - FLOWGATE_TOKEN=trial
+configMapGenerator:
+  - name: rabbitmq-plugins
+    literals:
+      - enabled_plugins=[rabbitmq_management,rabbitmq_prometheus,rabbitmq_consistent_hash_exchange].

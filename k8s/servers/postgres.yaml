@@ -23,6 +23,8 @@ spec:
       containers:
         - name: postgres
           image: postgres:18
+          # Ten pods, during an update of eight, open up to 18 connections each.
+          args: [postgres, -c, max_connections=200]
           env:
             - { name: POSTGRES_USER, value: flowgate }
             - { name: POSTGRES_PASSWORD, value: flowgate }

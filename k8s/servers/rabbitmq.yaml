@@ -28,6 +28,10 @@ spec:
             tcpSocket: { port: 5672 }
           volumeMounts:
             - { name: data, mountPath: /var/lib/rabbitmq }
+            - { name: plugins, mountPath: /etc/rabbitmq/enabled_plugins, subPath: enabled_plugins }
+      volumes:
+        - name: plugins
+          configMap: { name: rabbitmq-plugins }
   volumeClaimTemplates:
     - metadata: { name: data }
       spec:

@@ -5,7 +5,8 @@ metadata:
 spec:
   scaleTargetRef: { apiVersion: apps/v1, kind: Deployment, name: flowgate }
   minReplicas: 2
-  maxReplicas: 6
+  # One for each partition of the lane `bulk`. Further pods would stand by.
+  maxReplicas: 8
   metrics:
     - type: Resource
       resource:

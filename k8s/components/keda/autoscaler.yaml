@@ -7,12 +7,16 @@ spec:
     name: flowgate
   # Never zero: with empty input queues a worker must still send its outboxes and its ticks.
   minReplicaCount: 2
-  maxReplicaCount: 6
+  # One for each partition of the lane `bulk`. Further pods would stand by.
+  maxReplicaCount: 8
   triggers:
     - type: rabbitmq
       metadata:
-        protocol: amqp
-        queueName: flowgate.flows
+        # Only the HTTP API can add up several queues.
+        protocol: http
+        queueName: '^flowgate\.lane\.bulk\.[0-9]+$'
+        useRegex: "true"
+        operation: sum
         mode: QueueLength
         value: "20000"
       authenticationRef:
@@ -23,6 +27,6 @@ kind: TriggerAuthentication
 metadata:
   name: flowgate
 spec:
-  # KEDA needs one URL with its password, and a host name that resolves from its own namespace.
+  # KEDA dials one URL, so it has a Secret of its own: FLOWGATE_AMQP_URL may be a list.
   secretTargetRef:
-    - { parameter: host, name: flowgate, key: FLOWGATE_AMQP_URL }
+    - { parameter: host, name: flowgate-keda, key: host }

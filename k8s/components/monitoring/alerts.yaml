@@ -21,6 +21,12 @@ spec:
           labels: { severity: critical }
           annotations:
             summary: Delivery is blocked in lane {{ $labels.lane }}. `flowgate outbox` says why.
+        - alert: FlowgateLaneProblem
+          expr: max by (job, lane) (flowgate_lane_problem) == 1
+          for: 1m
+          labels: { severity: critical }
+          annotations:
+            summary: Lane {{ $labels.lane }} is not as its settings say. `flowgate lanes` says why.
         - alert: FlowgateQueueDeleted
           expr: sum by (job) (increase(flowgate_queues_lost_total[1h])) > 0
           labels: { severity: critical }

@@ -1,5 +1,4 @@
 # Workers on your own servers, in a cluster with KEDA and the Prometheus Operator.
-# Without KEDA, use components/hpa in its place.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [../../base]
