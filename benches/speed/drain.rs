@@ -12,6 +12,8 @@ use crate::{Bench, baselines, cpu, median};
 
 /// What goes in, and what must come out.
 pub struct Traffic {
+    /// After the namespace.
+    pub exchange: &'static str,
     pub messages: Vec<Message>,
     /// Records or commands that pass.
     pub forwarded: u32,
@@ -23,13 +25,12 @@ pub struct Traffic {
 #[derive(Clone, Copy)]
 pub enum Contender<'a> {
     Baseline(&'static str),
-    Flowgate { workers: usize, settings: Settings<'a> },
+    Flowgate(Settings<'a>),
 }
 
 pub const TEXTBOOK: Contender<'_> = Contender::Baseline("textbook");
-pub const EXACT: Contender<'_> = Contender::Flowgate { workers: 1, settings: &[] };
-pub const DIRECT: Contender<'_> =
-    Contender::Flowgate { workers: 1, settings: &[("DELIVERY", "direct")] };
+pub const EXACT: Contender<'_> = Contender::Flowgate(&[]);
+pub const DIRECT: Contender<'_> = Contender::Flowgate(&[("DELIVERY", "direct")]);
 
 /// One timed drain.
 pub struct Drained {
@@ -59,7 +60,7 @@ impl Traffic {
             forwarded += u32::from(is_new);
             product(run, if is_new { forwarded - 1 } else { rng.u32(..forwarded) }, bytes)
         }));
-        Self { messages, forwarded, events: 0 }
+        Self { exchange: "in", messages, forwarded, events: 0 }
     }
 
     pub fn headline() -> Self {
@@ -99,34 +100,32 @@ pub async fn drain(
     traffic: &Traffic,
     contender: Contender<'_>,
 ) -> Drained {
-    rig.amqp.publish(&rig.name("in"), &traffic.messages).await;
+    rig.amqp.publish(&rig.name(traffic.exchange), &traffic.messages).await;
     rig.sql("CHECKPOINT").await;
     if matches!(contender, Contender::Baseline(_)) {
         rig.sql(baselines::TABLES).await;
     }
     pause(1000).await;
     let (before, started) = (bench.server_seconds(), Instant::now());
-    let (baseline, workers, wanted) = match contender {
+    let (baseline, worker, wanted) = match contender {
         Contender::Baseline(name) => {
             let mut command = Command::new(std::env::current_exe().unwrap());
             command
                 .args(["--baseline", name])
                 .envs(rig.env.iter().map(|(key, value)| (format!("FLOWGATE_{key}"), value)));
-            (Some(Baseline(command.spawn().unwrap())), Vec::new(), traffic.forwarded)
+            (Some(Baseline(command.spawn().unwrap())), None, traffic.forwarded)
         }
-        Contender::Flowgate { workers, settings } => (
-            None,
-            Vec::from_iter((0..workers).map(|_| rig.spawn(settings))),
-            traffic.forwarded + traffic.events,
-        ),
+        Contender::Flowgate(settings) => {
+            (None, Some(rig.spawn(settings)), traffic.forwarded + traffic.events)
+        }
     };
     fills(rig, wanted).await;
     let per_second = traffic.messages.len() as f64 / started.elapsed().as_secs_f64();
-    let (after, ids) = (bench.server_seconds(), workers.iter().map(Worker::id));
+    let (after, ids) = (bench.server_seconds(), worker.iter().map(Worker::id));
     let own = ids.chain(baseline.as_ref().map(|baseline| baseline.0.id())).map(cpu::seconds).sum();
     let spent = [after[0] - before[0], after[1] - before[1], after[2] - before[2], own];
     let micros = spent.map(|seconds| seconds * 1e6 / traffic.messages.len() as f64);
-    let peak_mib = workers.iter().map(Worker::peak_mib).max().unwrap_or(0);
+    let peak_mib = worker.iter().map(Worker::peak_mib).max().unwrap_or(0);
 
     let (mut bodies, mut count) = (HashSet::new(), 0);
     while let Some(message) =

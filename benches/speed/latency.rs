@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
+use crate::Bench;
 use crate::drain::product;
 use crate::rig::{PATIENCE, command, pause, table};
-use crate::{Bench, cpu};
 
-fn percentiles(name: &str, mut waits: Vec<Duration>) {
+pub fn percentiles(name: &str, mut waits: Vec<Duration>) {
     waits.sort();
     let [p50, p99, most] = [50, 99, 100].map(|percent| waits[(waits.len() - 1) * percent / 100]);
     println!("  {name:<40} p50 {p50:.1?}, p99 {p99:.1?}, most {most:.1?} of {}", waits.len());
@@ -79,13 +79,5 @@ pub async fn overtake(bench: &Bench) {
 
 pub async fn idle(bench: &Bench) {
     let rig = bench.rig(&[]).await;
-    let worker = rig.add_worker().await;
-    let before = cpu::seconds(worker.id());
-    pause(30_000).await;
-    println!(
-        "  {:<40} {:.2}% of a core, {} MiB",
-        "an idle worker",
-        (cpu::seconds(worker.id()) - before) / 30.0 * 100.0,
-        worker.peak_mib()
-    );
+    crate::lanes::idle_cost("a worker", &rig.add_worker().await).await;
 }

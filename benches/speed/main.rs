@@ -6,6 +6,7 @@ mod baselines;
 mod cpu;
 mod drain;
 mod housekeeping;
+mod lanes;
 mod latency;
 mod operator;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
@@ -66,11 +67,14 @@ async fn main() {
     scenarios!(
         throughput::headline,
         throughput::commands,
-        throughput::workers,
         throughput::shapes,
         throughput::rerun,
         throughput::distance,
         throughput::stored,
+        lanes::plain,
+        lanes::backfill,
+        lanes::pods,
+        lanes::partitions,
         latency::latency,
         latency::overtake,
         latency::idle,

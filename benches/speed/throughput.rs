@@ -27,7 +27,8 @@ pub async fn commands(bench: &Bench) {
     let messages = rounds.iter().flat_map(|kind| {
         (0..5000).map(move |agent| command(&format!("agent-{agent}"), &format!("task-{kind}")))
     });
-    let traffic = Traffic { messages: messages.collect(), forwarded: 40_000, events: 10_000 };
+    let traffic =
+        Traffic { exchange: "in", messages: messages.collect(), forwarded: 40_000, events: 10_000 };
     bench
         .compare(
             &traffic,
@@ -39,21 +40,13 @@ pub async fn commands(bench: &Bench) {
         .await;
 }
 
-pub async fn workers(bench: &Bench) {
-    let entries = [("1 worker", 1), ("2 workers", 2), ("4 workers", 4), ("8 workers", 8)];
-    let entries = entries.map(|(name, workers)| -> Entry<'_> {
-        (name, &[], Contender::Flowgate { workers, settings: &[] })
-    });
-    bench.compare(&Traffic::headline(), &entries).await;
-}
-
 pub async fn shapes(bench: &Bench) {
     let small_runs = |parent: Option<&str>| {
         let line =
             |n: u32| product(&(n / 5).to_string(), n, 460).and(json!({"expected": {"records": 5}}));
         let messages = (0..50_000)
             .map(|n| parent.into_iter().fold(line(n), |line, parent| line.under(parent)));
-        Traffic { messages: messages.collect(), forwarded: 50_000, events: 10_000 }
+        Traffic { exchange: "in", messages: messages.collect(), forwarded: 50_000, events: 10_000 }
     };
     for (name, traffic) in [
         ("100 bytes", Traffic::records("r", 50_000, 100, 20)),
@@ -95,15 +88,7 @@ pub async fn distance(bench: &Bench) {
         (delayed("AMQP").await, delayed("REDIS").await, delayed("DATABASE").await);
     let far =
         [("AMQP_URL", &*amqp.url), ("REDIS_URL", &redis.url), ("DATABASE_URL", &database.url)];
-    let flowgate = |name, workers| -> Entry<'_> {
-        (name, &[], Contender::Flowgate { workers, settings: &far })
-    };
-    let entries = [
-        ("textbook", &far[..], TEXTBOOK),
-        flowgate("1 worker", 1),
-        flowgate("2 workers", 2),
-        flowgate("4 workers", 4),
-    ];
+    let entries = [("textbook", &far[..], TEXTBOOK), ("exact", &[], Contender::Flowgate(&far))];
     bench.compare(&Traffic::headline(), &entries).await;
 }
 
