@@ -10,7 +10,7 @@ use crate::broker::{Broker, SharedLink};
 use crate::cache::Cache;
 use crate::config::Config;
 use crate::fault::{Result, Server};
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Share};
 
 /// Past PostgreSQL's own limits on a statement, so it ends only steps whose connection is dead.
 pub const STEP_TIMEOUT: Duration = Duration::from_secs(30);
@@ -29,18 +29,13 @@ pub struct Backend {
 }
 
 impl Backend {
-    /// Connects to nothing yet. It will hold up to `connections` to PostgreSQL.
-    pub fn new(config: Config, connections: u32) -> anyhow::Result<Self> {
-        // An application that embeds flowgate may have chosen a provider already.
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but builds without CMake"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+    /// Connects to nothing yet.
+    pub fn new(config: Config, share: Share) -> anyhow::Result<Self> {
+        choose_crypto_provider();
         let config = Arc::new(config);
         let broker = Broker::new(config.clone());
         Ok(Self {
-            ledger: Ledger::new(&config, connections)?,
+            ledger: Ledger::new(&config, share)?,
             cache: Cache::new(config.clone()),
             inspector: SharedLink::new(broker.clone(), "inspect"),
             outbox_written: Notify::new(),
@@ -67,6 +62,12 @@ impl Backend {
 }
 
 /// Bounds a step in PostgreSQL by [`STEP_TIMEOUT`].
-pub async fn bounded<T>(step: impl Future<Output = Result<T>>) -> Result<T> {
-    Server::Postgres.within(STEP_TIMEOUT, step).await
+pub fn bounded<T>(step: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
+    Server::Postgres.within(STEP_TIMEOUT, step)
+}
+
+/// For TLS. An application that embeds flowgate may have chosen one already.
+pub fn choose_crypto_provider() {
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
 }

@@ -25,14 +25,19 @@ impl Server {
     }
 
     /// Bounds a call to this server. A connection that swallows packets gives no error by itself.
-    pub(crate) async fn within<T, E: Into<Fault>>(
+    ///
+    /// The call is boxed. Otherwise each layer around it would hold a copy, and a debug build would run out of stack.
+    pub(crate) fn within<T, E: Into<Fault>>(
         self,
         limit: Duration,
         call: impl Future<Output = Result<T, E>>,
-    ) -> Result<T> {
-        match tokio::time::timeout(limit, call).await {
-            Ok(result) => result.map_err(Into::into),
-            Err(_) => Err(self.away(format_args!("no answer in {limit:?}"))),
+    ) -> impl Future<Output = Result<T>> {
+        let call = Box::pin(call);
+        async move {
+            match tokio::time::timeout(limit, call).await {
+                Ok(result) => result.map_err(Into::into),
+                Err(_) => Err(self.away(format_args!("no answer in {limit:?}"))),
+            }
         }
     }
 }

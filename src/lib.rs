@@ -2,7 +2,7 @@
 //! rest, and publishes one `flow.completed` for each run, however often its workers are killed.
 //!
 //! Producers and consumers need only [`message::input`] and [`message::event`]. To do from code
-//! what the command line does, start at [`ops::Ops`].
+//! what the command line does, start at [`ops::Ops`]. [`run`] runs a worker inside your own program.
 //!
 //! # Modules
 //!
@@ -16,7 +16,7 @@
 //! | `admission`, `housekeeping` | judge a batch; clean up and expire |
 //! | `outbox`, `backend` | what a transaction sends; the three servers together |
 //! | `broker`, `cache`, `ledger` | RabbitMQ, Redis, PostgreSQL |
-//! | [`rules`] | duplicates, completion, command windows; no I/O, no clock |
+//! | `rules` | duplicates, completion, command windows; no I/O, no clock |
 //! | [`message`] | bytes to typed messages, and events; no I/O, no clock |
 //!
 //! # Invariants
@@ -36,13 +36,17 @@ mod cache;
 pub mod cli;
 pub mod config;
 mod fault;
+mod heavy;
 mod housekeeping;
 mod ledger;
 pub mod message;
 pub mod ops;
 mod outbox;
 mod retry;
-pub mod rules;
+mod rules;
+mod service;
 mod telemetry;
 mod web;
 mod worker;
+
+pub use service::run;

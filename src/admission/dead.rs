@@ -7,7 +7,7 @@ use super::input::{Reading, unknown_route};
 use crate::broker::{Destination, Envelope, Names};
 use crate::config::Config;
 use crate::message::event::Event;
-use crate::message::{Kind, Lane, Queue, Reason, Refusal, TICK_KEY};
+use crate::message::{Kind, Lane, LaneName, Queue, Reason, Refusal, TICK_KEY};
 
 pub fn read(
     envelope: &mut Envelope,
@@ -42,6 +42,9 @@ pub fn read(
                 _ => Lane::COMMANDS,
             };
             (lane, left_input(envelope, queue, why))
+        }
+        (Destination::DeadLetters, _, None) if envelope.routing_key == TICK_KEY => {
+            (Lane::COMMANDS, Reading::of_tick(envelope, &LaneName::DEAD_LETTERS))
         }
         (Destination::AddedLane(lane), ..) => {
             let cause = format!("lane {lane} had no queue to take it");

@@ -133,6 +133,7 @@ impl<'a> Claims<'a> {
                 revision: mark.revision,
                 expires_at: None,
                 version: None,
+                is_forgotten: false,
             })
     }
 
@@ -193,7 +194,8 @@ impl<'a> Claims<'a> {
                 unchanged_runs.contains(&message.run) || self.filter.slots.is_changed(&name);
             if is_current
                 && self.read_slots.contains(&message.slot_key)
-                && let Some(slot @ Slot { route: Some(route), .. }) = self.filter.slots.get(&name)
+                && let Some(slot @ Slot { route: Some(route), is_forgotten: false, .. }) =
+                    self.filter.slots.get(&name)
                 && let Some(run) = runs.get(message.run)
             {
                 let mark = Mark::new(

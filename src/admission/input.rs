@@ -10,7 +10,7 @@ use crate::config::{self, Config};
 use crate::ledger::audit::About;
 use crate::message::{
     self, FlowMessage, Identifiable, Kind, Lane, LaneName, Message, MessageId, Origin, PlainId,
-    Queue, Reason, Received, Refusal, RunKey, SlotKey,
+    Queue, Reason, Received, Refusal, RunKey, RunName, SlotKey,
 };
 use crate::outbox::{Entry, Output};
 
@@ -88,13 +88,7 @@ impl Input {
     ) -> Self {
         let Delivery { exchange, mut envelope, .. } = delivery;
         let (lane, reading) = match names.destination(&exchange) {
-            Destination::Tick => {
-                let tick = |at| Reading::Tick(lane.name.clone(), at);
-                (
-                    lane.clone(),
-                    serde_json::from_slice(&envelope.body).map_or(Reading::Unwanted, tick),
-                )
-            }
+            Destination::Tick => (lane.clone(), Reading::of_tick(&envelope, &lane.name)),
             destination if *queue == Queue::Dead => {
                 dead::read(&mut envelope, destination, names, config)
             }
@@ -149,6 +143,12 @@ impl Input {
         About { lane: self.lane.plain_name().map(Into::into), ..origin.into() }
     }
 
+    /// The run that its `parent_run` names.
+    pub(super) fn parent(&self) -> Option<RunKey> {
+        let named = self.flow().map(|message| &message.parent);
+        named.or(self.origin.as_ref().map(|origin| &origin.parent))?.as_ref().map(RunName::key)
+    }
+
     pub(super) fn flow(&self) -> Option<&FlowMessage> {
         match &self.reading {
             Reading::Message(Message::Flow(message)) => Some(message),
@@ -183,13 +183,19 @@ impl Input {
     }
 }
 
-fn origin(envelope: &Envelope, lane: &Lane, config: &Config) -> Origin {
+/// Whose a message is, whether or not it can be judged.
+pub fn origin(envelope: &Envelope, lane: &Lane, config: &Config) -> Origin {
     let Some(name) = lane.plain_name() else { return Origin::of(&envelope.readable_body()) };
     let id = config.lanes.get(name).and_then(|settings| PlainId::of(name, settings.id(), envelope));
     Origin { subject: id.map(|id| id.subject), ..Origin::default() }
 }
 
 impl Reading {
+    pub(super) fn of_tick(envelope: &Envelope, lane: &LaneName) -> Self {
+        serde_json::from_slice(&envelope.body)
+            .map_or(Self::Unwanted, |at| Self::Tick(lane.clone(), at))
+    }
+
     /// Reads a producer's message. A `CC` header can bring one to a queue that is not its own.
     pub fn of(envelope: &Envelope, lane: &Lane, queue: Option<&Queue>, config: &Config) -> Self {
         let read = envelope.check_properties().and_then(|()| match lane.plain_name() {

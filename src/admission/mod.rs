@@ -15,10 +15,11 @@ mod others;
 mod plain;
 mod record;
 
+use std::collections::HashMap;
 use std::time::SystemTime;
 
 pub use dead::own_event;
-pub use input::{Input, Reading, Source, unknown_lane};
+pub use input::{Input, Reading, Source, origin, unknown_lane};
 pub use marks::{Marks, screen};
 
 use self::flows::Claims;
@@ -45,6 +46,8 @@ struct Decided<'a> {
 pub struct Judged<'a> {
     /// For each input but the ticks and the events that are let go, in order.
     pub decisions: Vec<(&'a Input, Decision)>,
+    /// The `x-flowgate-id` under which each replayed letter goes out, by the letter's id.
+    pub replayed_as: HashMap<i64, String>,
     pub draft: Draft,
     marks: Marks,
 }
@@ -80,10 +83,20 @@ pub async fn judge<'a>(
         tx.admit_tick(lane, tick).await?;
     }
 
-    let mut judged = Judged { decisions: Vec::new(), draft: Draft::default(), marks };
+    let mut judged = Judged {
+        decisions: Vec::new(),
+        replayed_as: HashMap::new(),
+        draft: Draft::default(),
+        marks,
+    };
     for Decided { index, decision, outputs, .. } in decided {
         judged.decisions.push((&inputs[index], decision));
         for output in outputs {
+            if let Source::Replayed { letter, .. } = inputs[index].source
+                && let Some(id) = output.forwarded_as()
+            {
+                judged.replayed_as.insert(letter, id.to_owned());
+            }
             judged.draft.add(output);
         }
     }

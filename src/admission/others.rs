@@ -40,8 +40,8 @@ pub async fn decide<'a>(tx: &mut Tx, inputs: &'a [Input]) -> Result<Vec<Decided<
     // In the order of their locks.
     requests.sort_by_key(|&(_, request)| (&request.flow_id, &request.run_id));
     for (index, request) in requests {
-        let trigger = Trigger::Finished { in_doubt: inputs[index].source == Source::InDoubt };
-        let decision = match tx.request_cleanup(request, trigger).await? {
+        let in_doubt = inputs[index].source == Source::InDoubt;
+        let decision = match tx.request_cleanup(request, Trigger::Finished, in_doubt).await? {
             Some(_) => Decision::Apply,
             None => Decision::Ignore(NoEffect::AlreadyFinished),
         };

@@ -3,9 +3,9 @@
 use super::{Decided, Input, Reading, Source};
 use crate::ledger::audit::{Entry, Happening};
 use crate::ledger::letters::NewLetter;
-use crate::ledger::stats::Counted;
+use crate::ledger::tallies::Counted;
 use crate::message::{Fingerprint, Kind, Message, Reason, digest};
-use crate::rules::{Decision, Rule};
+use crate::rules::{Decision, Pass, Rule};
 
 pub fn entries<'a>(inputs: &[Input], decided: &'a [Decided<'a>]) -> Vec<Entry<'a>> {
     let entry = |Decided { index, decision, about, .. }: &'a Decided<'a>| Entry {
@@ -22,7 +22,7 @@ pub fn counted<'a>(inputs: &'a [Input], decided: &'a [Decided<'a>]) -> Vec<Count
     for Decided { index, decision, about, .. } in decided {
         let (input, is_duplicate) = (&inputs[*index], matches!(decision, Decision::Duplicate(_)));
         if (is_duplicate || decision.is_forward())
-            && matches!(input.reading, Reading::Message(_))
+            && *decision != Decision::Forward(Pass::Replayed)
             && input.kind().is_some_and(Kind::is_forwarded)
         {
             counted.push(Counted { lane: &input.lane.name, about, is_duplicate });
@@ -55,6 +55,8 @@ pub fn letters<'a>(inputs: &'a [Input], decided: &'a [Decided<'a>]) -> Vec<NewLe
         letters.push(NewLetter {
             refusal,
             origin: about.flow_id.as_deref().zip(about.run_id.as_deref()),
+            parent: inputs[*index].parent(),
+            public_id: envelope.public_id().filter(|_| admitted),
             lane: about.lane.as_deref(),
             routing_key: &envelope.routing_key,
             admitted,

@@ -1,5 +1,6 @@
 //! One connection to a single Redis, to the primary that Sentinel names, or to a cluster.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::try_join_all;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::cluster::ClusterClientBuilder;
@@ -8,6 +9,7 @@ use redis::cluster_routing::{RoutingInfo, SingleNodeRoutingInfo};
 use redis::{AsyncConnectionConfig, Client, Cmd, Pipeline, RedisResult, TlsCertificates, Value};
 use url::Url;
 
+use super::sentinel;
 use crate::config::Urls;
 use crate::fault::{Result, Server};
 
@@ -25,16 +27,17 @@ impl Connection {
         let first =
             urls.required("FLOWGATE_REDIS_URL").map_err(|error| Server::Redis.away(error))?;
         let (transport, mode) = first.scheme().split_once('+').unwrap_or((first.scheme(), ""));
-        let certificates = ca_pem
-            .filter(|_| transport == "rediss")
-            .map(|pem| TlsCertificates { client_tls: None, root_cert: Some(pem.into()) });
+        let certificates = ca_pem.filter(|_| transport == "rediss").map(|pem| TlsCertificates {
+            client_tls: None,
+            root_cert: Some(with_system_roots(pem)),
+        });
         let plain = |url: &Url| {
             let mut url = url.clone();
             let _ = url.set_scheme(transport);
             url
         };
         let mut nodes: Vec<_> = urls.all().iter().map(plain).collect();
-        let mut url = match mode {
+        let client = match mode {
             "cluster" => {
                 let cluster = certificates
                     .into_iter()
@@ -44,12 +47,22 @@ impl Connection {
             "sentinel" => {
                 // One that hangs must not be the first to be asked every time.
                 fastrand::shuffle(&mut nodes);
-                primary(&nodes, &certificates).await?
+                sentinel::find_primary(&nodes, database, certificates).await?
             }
-            _ => plain(first),
+            _ => {
+                let mut url = plain(first);
+                if let Some(database) = database {
+                    url.set_path(&database.to_string());
+                }
+                match certificates {
+                    Some(certificates) => Client::build_with_tls(url, certificates)?,
+                    None => Client::open(url)?,
+                }
+            }
         };
-        database.inspect(|database| url.set_path(&database.to_string()));
-        Ok(Self::Single(dial(url, &certificates).await?))
+        // Each caller sets its own limit.
+        let options = AsyncConnectionConfig::new().set_response_timeout(None);
+        Ok(Self::Single(client.get_multiplexed_async_connection_with_config(&options).await?))
     }
 
     pub async fn pipeline(&mut self, pipeline: Pipeline) -> RedisResult<Vec<Value>> {
@@ -105,55 +118,12 @@ impl Connection {
     }
 }
 
-/// Asks the sentinels at `redis://HOST/SERVICE/DATABASE` where the service's primary is.
-async fn primary(sentinels: &[Url], certificates: &Option<TlsCertificates>) -> Result<Url> {
-    let mut fault = Server::Redis.away("no sentinel knows the service that the URL's path names");
-    for url in sentinels {
-        let path = url.path().trim_start_matches('/');
-        let (service, database) = path.split_once('/').unwrap_or((path, ""));
-        let ask = async {
-            let mut sentinel = url.clone();
-            sentinel.set_path("");
-            // Sentinels either share the primary's login or have none.
-            let mut connection = match dial(sentinel.clone(), certificates).await {
-                Err(error) if error.kind() == redis::ErrorKind::AuthenticationFailed => {
-                    let _ = (sentinel.set_username(""), sentinel.set_password(None));
-                    dial(sentinel, certificates).await?
-                }
-                connection => connection?,
-            };
-            let mut command = redis::cmd("SENTINEL");
-            command
-                .arg("GET-MASTER-ADDR-BY-NAME")
-                .arg(service)
-                .query_async::<Option<(String, u16)>>(&mut connection)
-                .await
-        };
-        match ask.await {
-            Ok(Some((host, port))) => {
-                let mut primary = url.clone();
-                let host = if host.contains(':') { format!("[{host}]") } else { host };
-                primary.set_host(Some(&host)).map_err(|error| Server::Redis.away(error))?;
-                let _ = primary.set_port(Some(port));
-                primary.set_path(database);
-                return Ok(primary);
-            }
-            Ok(None) => {}
-            Err(error) => fault = error.into(),
-        }
+/// redis-rs trusts the roots that it is given and no others, while the other clients add them to the system's.
+fn with_system_roots(pem: &str) -> Vec<u8> {
+    let mut roots = format!("{pem}\n");
+    for root in rustls_native_certs::load_native_certs().certs {
+        let encoded = BASE64_STANDARD.encode(root);
+        roots += &format!("-----BEGIN CERTIFICATE-----\n{encoded}\n-----END CERTIFICATE-----\n");
     }
-    Err(fault)
-}
-
-async fn dial(
-    url: Url,
-    certificates: &Option<TlsCertificates>,
-) -> RedisResult<MultiplexedConnection> {
-    let client = match certificates {
-        Some(certificates) => Client::build_with_tls(url, certificates.clone())?,
-        None => Client::open(url)?,
-    };
-    // Each caller sets its own limit.
-    let options = AsyncConnectionConfig::new().set_response_timeout(None);
-    client.get_multiplexed_async_connection_with_config(&options).await
+    roots.into()
 }

@@ -1,5 +1,9 @@
 //! A key pattern with its ids filled in.
 
+use std::collections::HashMap;
+
+use aho_corasick::{AhoCorasick, BuildError};
+
 use crate::config::{KeyPattern, Piece};
 
 /// Literal parts with a wildcard between each two.
@@ -51,6 +55,38 @@ impl Glob {
     }
 }
 
+/// Finds the globs that match a key without trying each: a cleanup may have a hundred thousand.
+pub struct GlobSet {
+    globs: Vec<Glob>,
+    /// Finds the part of each glob that the fewest others have.
+    parts: AhoCorasick,
+    globs_by_part: Vec<Vec<usize>>,
+}
+
+impl GlobSet {
+    pub fn new(globs: Vec<Glob>) -> Result<Self, BuildError> {
+        let mut uses: HashMap<&str, usize> = HashMap::new();
+        for part in globs.iter().flat_map(|glob| &glob.0) {
+            *uses.entry(part).or_default() += 1;
+        }
+        let mut by_part: HashMap<&str, Vec<usize>> = HashMap::new();
+        for (index, glob) in globs.iter().enumerate() {
+            let parts = glob.0.iter().filter(|part| !part.is_empty());
+            let rarest = parts.min_by_key(|part| uses[part.as_str()]);
+            by_part.entry(rarest.map_or("", String::as_str)).or_default().push(index);
+        }
+        let (parts, globs_by_part): (Vec<_>, Vec<_>) = by_part.into_iter().unzip();
+        Ok(Self { parts: AhoCorasick::new(parts)?, globs_by_part, globs })
+    }
+
+    /// The index of each glob that matches.
+    pub fn matching(&self, key: &[u8]) -> impl Iterator<Item = usize> {
+        let found = self.parts.find_overlapping_iter(key);
+        let candidates = found.flat_map(|part| &self.globs_by_part[part.pattern().as_usize()]);
+        candidates.copied().filter(move |&index| self.globs[index].matches(key))
+    }
+}
+
 /// A Redis pattern for every key that starts with `head`.
 pub fn starting_with(head: &[u8]) -> Vec<u8> {
     let escaped = head
@@ -76,11 +112,9 @@ mod tests {
             ("flow:{flow_id}:run:{run_id}:*", "7", "flow:7:run:any:x", true),
         ] {
             let pattern = KeyPattern::try_from(pattern.to_owned()).unwrap();
-            assert_eq!(
-                Glob::new("", &pattern, flow, None).matches(key.as_bytes()),
-                wanted,
-                "{key}"
-            );
+            let globs = ["other", flow].map(|flow| Glob::new("", &pattern, flow, None));
+            let set = GlobSet::new(globs.into()).unwrap();
+            assert_eq!(set.matching(key.as_bytes()).next(), wanted.then_some(1), "{key}");
         }
     }
 

@@ -7,7 +7,9 @@ mod connection;
 mod glob;
 mod mark;
 mod scan;
+mod sentinel;
 mod sweep;
+mod sweep_plan;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -19,13 +19,13 @@ impl Consent {
     /// `change` takes whether it is a dry run. The question is made from what a dry run finds.
     pub async fn make<T>(
         self,
-        change: impl AsyncFn(bool) -> Result<T>,
+        change: impl AsyncFn(bool) -> crate::ops::Result<T>,
         question: impl FnOnce(&T) -> String,
     ) -> Result<T> {
         if !self.dry_run && !self.yes {
             ask(question(&change(true).await?))?;
         }
-        change(self.dry_run).await
+        Ok(change(self.dry_run).await?)
     }
 
     pub fn verb(self, if_dry_run: &'static str, if_done: &'static str) -> &'static str {

@@ -17,7 +17,7 @@ use super::serve::stop_signal;
 use super::tail::Listener;
 use crate::broker::{Broker, Version};
 use crate::config::{Config, Sources};
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Share, Window};
 use crate::message::{Kind, Lane};
 use crate::ops::publish::Publisher;
 use crate::ops::{LetterFilter, Ops};
@@ -66,7 +66,8 @@ impl Demo {
             values: values.into_iter().map(|(k, v)| (k.to_owned(), v)).collect(),
         };
         let config = sources.load()?;
-        let (ledger, broker) = (Ledger::new(&config, 1)?, Broker::new(Arc::new(config.clone())));
+        let (ledger, broker) =
+            (Ledger::new(&config, Share::TERMINAL)?, Broker::new(Arc::new(config.clone())));
         broker.connect("demo").await?.close().await;
         ledger.migrate().await?;
         let shown = stop_signal()?.run_until_cancelled(self.show(&sources, config, &broker)).await;
@@ -185,7 +186,7 @@ impl Demo {
         let repeated = total as usize - received.records.len();
         let order =
             if received.stragglers == 0 { "after every record" } else { "ahead of some records" };
-        let letters = ops.letters(&LetterFilter::default(), 10).await?;
+        let letters = ops.letters(&LetterFilter::default(), Window::default()).await?.rows;
         out.line(format_args!("\nCame out, in {:.1} s", took.as_secs_f64()))?;
         out.fields([
             (

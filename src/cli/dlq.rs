@@ -1,15 +1,18 @@
 //! `dlq`.
 
 use std::io;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 
+use super::Exit;
+use super::filters::{LetterFlags, Paging};
 use super::output::{Output, Row, confirm, note, optional, printable, progress, time};
-use super::{Exit, Limit};
 use crate::ops::{
-    Edit, Fate, Letter, LetterFilter, LetterGroup, LetterRow, Ops, Selection, counted,
+    Edit, Fate, FateGroup, Letter, LetterFilter, LetterGroup, LetterRow, Ops, Outcome, Replay,
+    Selection, counted,
 };
 
 /// A table lists the fate of each of this many letters. Beyond that it groups them.
@@ -20,17 +23,17 @@ pub enum Dlq {
     /// List dead letters under a summary by reason and cause; with --json, all of them
     List {
         #[command(flatten)]
-        which: Which,
+        which: LetterFlags,
         /// Only the summary
         #[arg(long)]
         summary: bool,
         #[command(flatten)]
-        limit: Limit,
+        paging: Paging,
     },
     /// Show letters whole
-    Show(Which),
+    Show(LetterFlags),
     /// Write letters whole, as JSON Lines
-    Export(Which),
+    Export(LetterFlags),
     /// Send letters on, and say what became of each
     Replay {
         #[command(flatten)]
@@ -41,24 +44,21 @@ pub enum Dlq {
         /// Replace one letter's routing key
         #[arg(long, value_name = "KEY")]
         routing_key: Option<String>,
+        /// At most this many letters a second
+        #[arg(long, value_name = "N")]
+        rate: Option<NonZeroU32>,
     },
     /// Delete letters for good, leaving an audit row for each
     Discard(Change),
 }
 
 #[derive(Args)]
-pub struct Which {
-    #[command(flatten)]
-    filter: LetterFilter,
-    /// Every letter
-    #[arg(long, conflicts_with = "ids")]
-    all: bool,
-}
-
-#[derive(Args)]
 pub struct Change {
     #[command(flatten)]
-    which: Which,
+    which: LetterFlags,
+    /// Only this many, the oldest first
+    #[arg(long, short = 'n', value_name = "N")]
+    limit: Option<NonZeroUsize>,
     /// Say what would happen, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -70,26 +70,25 @@ pub struct Change {
 impl Dlq {
     pub async fn run(self, ops: &Ops, out: Output) -> Result<Exit> {
         match self {
-            Self::List { which, summary, limit } => {
-                list(ops, out, &which.filter, summary, limit).await
+            Self::List { which, summary, paging } => {
+                list(ops, out, &(&which).into(), summary, paging).await
             }
             Self::Show(which) => {
-                let selection = ops.select(&which.filter, which.all).await?;
+                let selection = ops.select(&(&which).into(), which.all).await?;
                 ops.export(&selection, |letter| show(out, &letter)).await.map(|()| Exit::Done)
             }
             Self::Export(which) => {
-                let selection = ops.select(&which.filter, true).await?;
+                let selection = ops.select(&(&which).into(), true).await?;
                 ops.export(&selection, |letter| out.json_lines(&[letter]))
                     .await
                     .map(|()| Exit::Done)
             }
-            Self::Replay { change, body, routing_key } => {
+            Self::Replay { change, body, routing_key, rate } => {
                 let edit = Edit { body: body.map(read_body).transpose()?, routing_key };
+                let how = Replay { edit, rate, dry_run: change.dry_run };
                 let selection = change.select(ops, "Replay").await?;
                 let bar = progress("replaying", Some(selection.count() as u64));
-                let fates = ops
-                    .replay(&selection, &edit, change.dry_run, move |done| bar.inc(done as u64))
-                    .await?;
+                let fates = ops.replay(&selection, &how, move |done| bar.inc(done as u64)).await?;
                 change.report(out, &fates)
             }
             Self::Discard(change) => {
@@ -109,20 +108,22 @@ async fn list(
     out: Output,
     filter: &LetterFilter,
     summary: bool,
-    mut limit: Limit,
+    mut paging: Paging,
 ) -> Result<Exit> {
     const NONE: &str = "No dead letters.";
     if summary {
-        return out.list(&ops.letter_groups(filter).await?, NONE, Limit { limit: Some(0) });
+        return out.list(&ops.letter_groups(filter).await?, NONE);
     }
-    // A script that counts lines must not be handed a silent page.
-    limit.limit = limit.limit.or(out.json.then_some(0));
-    let letters = ops.letters(filter, limit.rows()).await?;
-    if !out.json && !letters.is_empty() {
+    // A script that counts lines must not be handed a page that it did not ask for.
+    if out.json {
+        paging.limit.get_or_insert(0);
+    }
+    let letters = ops.letters(filter, paging.into()).await?;
+    if !out.json && !letters.rows.is_empty() {
         out.table(&ops.letter_groups(filter).await?)?;
         out.line("")?;
     }
-    out.list(&letters, NONE, limit)
+    out.page(&letters, NONE)
 }
 
 fn show(out: Output, letter: &Letter) -> Result<()> {
@@ -134,6 +135,7 @@ fn show(out: Output, letter: &Letter) -> Result<()> {
         (name.as_str(), value.as_str().map_or_else(|| value.to_string(), String::from))
     });
     let more = [
+        ("lane", optional(&letter.row.lane)),
         ("replays to", optional(&letter.row.queue)),
         ("body (base64)", optional(&letter.body_base64)),
     ];
@@ -158,8 +160,11 @@ fn read_body(path: PathBuf) -> Result<String> {
 
 impl Change {
     async fn select(&self, ops: &Ops, verb: &str) -> Result<Selection> {
-        let selection = ops.select(&self.which.filter, self.which.all).await?;
-        let is_bulk = self.which.filter.ids.len() != 1 && selection.count() > 0;
+        let mut selection = ops.select(&(&self.which).into(), self.which.all).await?;
+        if let Some(limit) = self.limit {
+            selection.truncate(limit.get());
+        }
+        let is_bulk = self.which.ids.len() != 1 && selection.count() > 0;
         let question = format!("{verb} {}?", counted(selection.count() as u64, "dead letter"));
         confirm(question, self.yes || self.dry_run || !is_bulk)?;
         Ok(selection)
@@ -167,40 +172,49 @@ impl Change {
 
     fn report(&self, out: Output, fates: &[Fate]) -> Result<Exit> {
         if out.json || fates.len() <= FATES_LISTED {
-            out.list(fates, "No dead letters match.", Limit { limit: Some(0) })?;
+            out.list(fates, "No dead letters match.")?;
         } else {
-            let groups = Fate::grouped(fates).into_iter();
-            out.fields(groups.map(|(count, fate)| {
-                (fate.outcome, format!("{} ({})", counted(count, "letter"), fate.reason))
-            }))?;
+            out.table(&Fate::grouped(fates))?;
         }
         if self.dry_run {
             note("This was a dry run: nothing was changed.");
         }
+        let has = |outcome| fates.iter().any(|fate| fate.outcome == outcome);
         // Letters that a filter matched and another operator then took are no failure.
-        Ok(match () {
-            () if fates.iter().any(Fate::is_refused) => Exit::Partly,
-            () if !self.which.filter.ids.is_empty() && fates.iter().any(Fate::is_gone) => {
-                Exit::NotFound
-            }
-            () => Exit::Done,
+        Ok(if has(Outcome::DeadLetter) {
+            Exit::Partly
+        } else if has(Outcome::Gone) && !self.which.ids.is_empty() {
+            Exit::NotFound
+        } else {
+            Exit::Done
         })
     }
 }
 
-impl Row for LetterRow {
-    const COLUMNS: &[&str] = &["id", "at (UTC)", "reason", "routing key", "flow", "run", "detail"];
+impl Row for FateGroup {
+    const COLUMNS: &[&str] = &["letters", "outcome", "reason", "for example"];
 
     fn cells(&self) -> Vec<String> {
-        let Self { id, at, reason, routing_key, flow_id, run_id, detail, .. } = self;
+        let example = format!("letter {} {}", self.first_id, optional(&self.first_detail));
+        vec![self.count.to_string(), self.outcome.as_str().to_owned(), self.reason.clone(), example]
+    }
+}
+
+impl Row for LetterRow {
+    const COLUMNS: &[&str] =
+        &["id", "at (UTC)", "reason", "routing key", "flow", "run", "detail", "body starts"];
+
+    fn cells(&self) -> Vec<String> {
+        let Self { id, at, reason, routing_key, flow_id, run_id, detail, body_start, .. } = self;
         vec![
             id.to_string(),
             time(*at),
-            reason.clone(),
+            reason.as_str().to_owned(),
             routing_key.clone(),
             optional(flow_id),
             optional(run_id),
             detail.clone(),
+            body_start.clone(),
         ]
     }
 }
@@ -211,7 +225,7 @@ impl Row for LetterGroup {
     fn cells(&self) -> Vec<String> {
         vec![
             self.count.to_string(),
-            self.reason.clone(),
+            self.reason.as_str().to_owned(),
             self.cause.clone(),
             time(self.first_at),
             time(self.last_at),
@@ -225,7 +239,7 @@ impl Row for Fate {
     fn cells(&self) -> Vec<String> {
         vec![
             self.id.to_string(),
-            self.outcome.to_owned(),
+            self.outcome.as_str().to_owned(),
             self.reason.to_owned(),
             optional(&self.detail),
         ]

@@ -27,7 +27,7 @@ enum Action {
 impl Lanes {
     pub async fn run(self, ops: &Ops, out: Output) -> Result<Exit> {
         let Some(Action::Remove { lane, consent }) = self.action else {
-            return out.whole_list(&ops.lanes().await?, "");
+            return out.list(&ops.lanes().await?, "");
         };
         let remove = async |dry_run| ops.remove_lane(&lane, dry_run).await;
         consent.make(remove, |()| format!("Remove lane {lane}, with its exchanges?")).await?;

@@ -4,10 +4,12 @@ mod cleanup;
 mod consent;
 mod demo;
 mod dlq;
+mod filters;
 mod lanes;
 mod outbox;
 mod output;
 mod publish;
+mod removing;
 mod reports;
 mod runs;
 mod serve;
@@ -21,9 +23,12 @@ use anyhow::Result;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use self::consent::Consent;
+use self::filters::{AuditFlags, Paging};
 use self::output::{Output, printable};
 use crate::config::{Config, Sources, Unset};
-use crate::ops::{AuditFilter, BadRequest, NotFound, Ops};
+use crate::ledger::Share;
+use crate::ops::Error::{self, BadRequest, NotFound};
+use crate::ops::Ops;
 use crate::rules::Span;
 
 /// Drops duplicate RabbitMQ messages and reports each run's completion once, even when it is killed.
@@ -100,9 +105,9 @@ enum Command {
     /// Show what became of a record, page, command, run or agent, and why
     Audit {
         #[command(flatten)]
-        filter: AuditFilter,
+        filter: AuditFlags,
         #[command(flatten)]
-        limit: Limit,
+        paging: Paging,
     },
     /// Follow runs, and see what blocks them
     #[command(subcommand)]
@@ -119,24 +124,16 @@ enum Command {
     Lanes(lanes::Lanes),
     /// Close a run or a flow now and delete its keys and rows, or expire what is old
     Cleanup(cleanup::Cleanup),
+    /// List cleanups, and what each pending one waits for
+    Cleanups(Paging),
+    /// Let a flow's or a plain lane's messages, or one id, be forwarded again, once
+    Forget(removing::Forget),
+    /// Remove a record, command or agent id from everything that flowgate stores
+    Erase(removing::Erase),
+    /// Remove the namespace from all three servers; it refuses while workers run
+    Destroy(Consent),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
-}
-
-#[derive(Args, Clone, Copy)]
-struct Limit {
-    /// At most this many rows, newest first; 0 for all [default: 50]
-    #[arg(long, short = 'n')]
-    limit: Option<u32>,
-}
-
-impl Limit {
-    fn rows(self) -> i64 {
-        match self.limit.unwrap_or(50) {
-            0 => i64::MAX,
-            rows => rows.into(),
-        }
-    }
 }
 
 /// How a command ended, if not with an error.
@@ -159,10 +156,11 @@ pub fn main() -> ExitCode {
             return Exit::Done;
         }
         let _ = writeln!(io::stderr(), "flowgate: {}", printable(&format!("{error:#}")));
-        match () {
-            () if error.is::<NotFound>() => Exit::NotFound,
-            () if error.is::<BadRequest>() || error.is::<Unset>() => Exit::Usage,
-            () => Exit::Failed,
+        match error.downcast_ref() {
+            Some(NotFound(_)) => Exit::NotFound,
+            Some(BadRequest(_)) => Exit::Usage,
+            _ if error.is::<Unset>() => Exit::Usage,
+            _ => Exit::Failed,
         }
     });
     ExitCode::from(exit as u8)
@@ -178,13 +176,13 @@ fn run(cli: Cli) -> Result<Exit> {
 }
 
 async fn dispatch(command: Command, sources: Sources, out: Output) -> Result<Exit> {
-    let config = sources.load().map_err(|error| BadRequest(format!("{error:#}")))?;
+    let config = sources.load().map_err(Error::of_settings)?;
     let ops = Ops::connect(&sources);
     match command {
         Command::Run { .. } => serve::run(config).await,
         Command::Demo(demo) => demo.run(&sources).await,
         Command::Migrate { after_restore } => serve::migrate(&config, after_restore, out).await,
-        Command::Doctor => reports::doctor(&Ops::new(config)?, out).await,
+        Command::Doctor => reports::doctor(&Ops::new(config, Share::TERMINAL)?, out).await,
         Command::Publish(publish) => {
             let config = knowing_lane(publish.lane.as_deref(), config, &sources).await?;
             publish.run(config, out).await
@@ -195,11 +193,18 @@ async fn dispatch(command: Command, sources: Sources, out: Output) -> Result<Exi
         }
         Command::Lanes(lanes) => lanes.run(&ops.await?, out).await,
         Command::Stats { since } => reports::stats(&ops.await?, since, out).await,
-        Command::Audit { filter, limit } => out.list(
-            &ops.await?.audit(&filter, limit.rows()).await?,
+        Command::Audit { filter, paging } => out.page(
+            &ops.await?.audit(&filter.into(), paging.into()).await?,
             "Nothing in the audit trail matches.",
-            limit,
         ),
+        Command::Cleanups(paging) => {
+            out.page(&ops.await?.cleanups(paging.into()).await?, "No cleanups yet.")
+        }
+        Command::Forget(forget) => forget.run(&ops.await?, out).await,
+        Command::Erase(erase) => erase.run(&ops.await?, out).await,
+        Command::Destroy(consent) => {
+            removing::destroy(&Ops::connect_to_any(&sources).await?, consent, out).await
+        }
         Command::Runs(runs) => runs.run(&ops.await?, out).await,
         Command::Commands(commands) => commands.run(&ops.await?, out).await,
         Command::Dlq(dlq) => dlq.run(&ops.await?, out).await,
@@ -229,7 +234,7 @@ impl Cli {
         for pair in &settings.set {
             let (key, value) =
                 pair.split_once('=').ok_or(BadRequest("--set takes KEY=VALUE".to_owned()))?;
-            sources.values.push((key.to_owned(), value.to_owned()));
+            sources.set(key, value);
         }
         let mut flags = vec![
             ("amqp_url", &settings.amqp_url),

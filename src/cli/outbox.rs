@@ -75,7 +75,7 @@ impl Change {
         &self,
         out: Output,
         [question, would, done]: [&str; 3],
-        change: impl AsyncFn(bool) -> Result<i64>,
+        change: impl AsyncFn(bool) -> crate::ops::Result<i64>,
     ) -> Result<Exit> {
         let messages = |count: i64| counted(count.unsigned_abs(), "message");
         let (mut verb, mut count) = (would, change(true).await?);

@@ -10,7 +10,8 @@ use comfy_table::{Attribute, Cell, ContentArrangement, Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-use super::{Exit, Limit};
+use super::Exit;
+use crate::ops::Listed;
 
 /// Something that can be a row of a table.
 pub trait Row: Serialize {
@@ -48,23 +49,25 @@ impl Output {
         Ok(Exit::Done)
     }
 
-    pub fn list<R: Row>(self, rows: &[R], if_empty: &str, limit: Limit) -> Result<Exit> {
+    pub fn list<R: Row>(self, rows: &[R], if_empty: &str) -> Result<Exit> {
         match rows {
             _ if self.json => self.json_lines(rows)?,
             [] => self.line(if_empty)?,
             _ => self.table(rows)?,
         }
-        if limit.limit.is_none() && rows.len() as i64 == limit.rows() {
-            note(format_args!(
-                "These are the newest {}. Use --limit for more, or --limit 0 for all.",
-                rows.len()
-            ));
-        }
         Ok(Exit::Done)
     }
 
-    pub fn whole_list<R: Row>(self, rows: &[R], if_empty: &str) -> Result<Exit> {
-        self.list(rows, if_empty, Limit { limit: Some(0) })
+    /// A list that may go on.
+    pub fn page<R: Row>(self, listed: &Listed<R>, if_empty: &str) -> Result<Exit> {
+        self.list(&listed.rows, if_empty)?;
+        if let Some(next) = listed.next {
+            note(format_args!(
+                "There are more. Use --offset {} for the next, or --limit 0 for all.",
+                next.offset
+            ));
+        }
+        Ok(Exit::Done)
     }
 
     pub fn table<R: Row>(self, rows: &[R]) -> Result<()> {

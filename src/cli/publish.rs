@@ -12,8 +12,9 @@ use super::Exit;
 use super::output::{Output, progress, spinner};
 use crate::config::Config;
 use crate::message::{Kind, LaneKind, RunName};
+use crate::ops::Error::BadRequest;
 use crate::ops::publish::{Numbering, Publisher};
-use crate::ops::{BadRequest, check_routing_key, counted};
+use crate::ops::{check_routing_key, counted};
 
 #[derive(Args)]
 pub struct Publish {

@@ -4,12 +4,13 @@ use anyhow::Result;
 use clap::Subcommand;
 use indicatif::HumanCount;
 
+use super::Exit;
+use super::filters::{CommandFlags, Paging};
 use super::output::{Output, Row, optional, time};
-use super::{Exit, Limit};
+use crate::ops::Error::NotFound;
 use crate::ops::doctor::{Finding, Level};
 use crate::ops::{
-    AuditFilter, AuditRow, Bucket, Cleanup, CommandFilter, CommandRow, Holding, NotFound, Ops,
-    Source,
+    AuditFilter, AuditRow, Bucket, Cleanup, CommandFilter, CommandRow, Holding, Ops, Source, Window,
 };
 use crate::rules::Span;
 
@@ -18,9 +19,9 @@ pub enum Commands {
     /// List forwarded commands with their status
     List {
         #[command(flatten)]
-        filter: CommandFilter,
+        filter: CommandFlags,
         #[command(flatten)]
-        limit: Limit,
+        paging: Paging,
     },
     /// Show a command and its history
     Show { id: String },
@@ -28,44 +29,41 @@ pub enum Commands {
 
 impl Commands {
     pub async fn run(self, ops: &Ops, out: Output) -> Result<Exit> {
-        let id = match self {
-            Self::List { filter, limit } => {
-                return out.list(
-                    &ops.commands(&filter, limit.rows()).await?,
-                    "No commands match.",
-                    limit,
-                );
+        match self {
+            Self::List { filter, paging } => {
+                out.page(&ops.commands(&filter.into(), paging.into()).await?, "No commands match.")
             }
-            Self::Show { id } => id,
-        };
-        let command = ops
-            .commands(&CommandFilter { id: Some(id.clone()), ..CommandFilter::default() }, 1)
-            .await?
-            .pop();
-        let command = command.ok_or_else(|| {
-            NotFound(format!("no command {id} was forwarded; try `flowgate audit --command`"))
-        })?;
-        let filter = AuditFilter {
-            id: Some(id),
-            agent: Some(command.agent_id.clone()),
-            ..AuditFilter::default()
-        };
-        let history = ops.audit(&filter, 100).await?;
-        if out.json {
-            let mut whole = serde_json::to_value(&command)?;
-            whole["history"] = serde_json::to_value(history)?;
-            out.json_lines(&[whole])?;
-        } else {
-            out.fields(CommandRow::COLUMNS.iter().copied().zip(command.cells()))?;
-            out.section("History", &history)?;
+            Self::Show { id } => show_command(ops, id, out).await,
         }
-        Ok(Exit::Done)
     }
+}
+
+async fn show_command(ops: &Ops, id: String, out: Output) -> Result<Exit> {
+    let filter = CommandFilter { id: Some(id.clone()), ..CommandFilter::default() };
+    let command = ops.commands(&filter, Window::first(1)).await?.rows.pop();
+    let command = command.ok_or_else(|| {
+        NotFound(format!("no command {id} was forwarded; try `flowgate audit --command`"))
+    })?;
+    let filter = AuditFilter {
+        id: Some(id),
+        agent: Some(command.agent_id.clone()),
+        ..AuditFilter::default()
+    };
+    let history = ops.audit(&filter, Window::ALL).await?.rows;
+    if out.json {
+        let mut whole = serde_json::to_value(&command)?;
+        whole["history"] = serde_json::to_value(history)?;
+        out.json_lines(&[whole])?;
+    } else {
+        out.fields(CommandRow::COLUMNS.iter().copied().zip(command.cells()))?;
+        out.section("History", &history)?;
+    }
+    Ok(Exit::Done)
 }
 
 pub async fn doctor(ops: &Ops, out: Output) -> Result<Exit> {
     let findings = ops.doctor().await;
-    out.list(&findings, "", Limit { limit: Some(0) })?;
+    out.list(&findings, "")?;
     Ok(if findings.iter().any(|finding| finding.level == Level::Fail) {
         Exit::Failed
     } else {
@@ -79,7 +77,7 @@ pub async fn stats(ops: &Ops, since: Span, out: Output) -> Result<Exit> {
         return out.json_lines(&[stats]).map(|()| Exit::Done);
     }
     out.fields([
-        ("period", format!("the last {}", String::from(since))),
+        ("period", format!("the last {}, from {} UTC", String::from(since), time(stats.from))),
         ("forwarded", count(stats.forwarded)),
         ("duplicates prevented", count(stats.duplicates)),
         (
@@ -96,13 +94,14 @@ pub async fn stats(ops: &Ops, since: Span, out: Output) -> Result<Exit> {
         ),
         ("dead letters", count(stats.outstanding.dead_letters)),
     ])?;
-    out.section("Per hour", &stats.per_hour[stats.per_hour.len().saturating_sub(24)..])?;
+    out.section("Per hour", &stats.per_hour)?;
     out.section("Per day", &stats.per_day)?;
+    out.section("By lane", &stats.by_lane)?;
     out.section("By flow", &stats.by_flow)?;
     out.section("By command type", &stats.by_command_type)?;
     out.section("By agent", &stats.by_agent)?;
     out.section("Keys held", &stats.keys_held)?;
-    out.section("Cleanups", &stats.cleanups).map(|()| Exit::Done)
+    out.section("The latest cleanups", &stats.cleanups).map(|()| Exit::Done)
 }
 
 fn count(count: i64) -> String {
@@ -133,7 +132,7 @@ impl Row for AuditRow {
             kind.clone(),
             optional(subject),
             self.owner(),
-            outcome.clone(),
+            outcome.as_str().to_owned(),
             self.explanation(),
         ]
     }
@@ -143,8 +142,8 @@ impl Row for CommandRow {
     const COLUMNS: &[&str] = &["id", "agent", "type", "status", "admitted (UTC)", "updated (UTC)"];
 
     fn cells(&self) -> Vec<String> {
-        let words =
-            [&self.command_id, &self.agent_id, &self.command_type, &self.status].map(String::clone);
+        let words = [&self.command_id, &self.agent_id, &self.command_type, self.status.as_str()]
+            .map(String::from);
         words.into_iter().chain([self.admitted_at, self.updated_at].map(time)).collect()
     }
 }
@@ -179,15 +178,16 @@ impl Row for Holding {
 }
 
 impl Row for Cleanup {
-    const COLUMNS: &[&str] = &["finished (UTC)", "trigger", "what", "keys", "rows", "ms", "errors"];
+    const COLUMNS: &[&str] =
+        &["finished (UTC)", "trigger", "what", "keys", "rows", "ms", "waits for", "errors"];
 
     fn cells(&self) -> Vec<String> {
         let finished = self.finished_at.map_or_else(|| "pending".to_owned(), time);
         let figures = [self.keys_deleted, self.rows_deleted, self.duration_ms].map(count);
-        [finished, self.trigger.clone(), self.scope()]
+        [finished, self.trigger.as_str().to_owned(), self.scope()]
             .into_iter()
             .chain(figures)
-            .chain([self.errors.join("; ")])
+            .chain([optional(&self.waits_for), self.errors.join("; ")])
             .collect()
     }
 }

@@ -5,23 +5,31 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 
+use super::Exit;
+use super::filters::{Paging, RunFlags};
 use super::output::{Output, Row, confirm, note, optional, spinner, time};
-use super::{Exit, Limit};
 use crate::message::RunName;
-use crate::ops::{NotFound, Ops, RunFilter, RunView};
+use crate::ops::{Error, Gap, Ops, RunLetters, RunView};
 use crate::rules::Span;
 
 #[derive(Subcommand)]
 pub enum Runs {
-    /// List runs with their progress
+    /// List top-level runs with their progress
     List {
         #[command(flatten)]
-        filter: RunFilter,
+        filter: RunFlags,
         #[command(flatten)]
-        limit: Limit,
+        paging: Paging,
     },
     /// Show a run, what it lacks, and its subflows
     Show(Name),
+    /// List the seq and page numbers that a run lacks
+    Gaps {
+        #[command(flatten)]
+        name: Name,
+        #[command(flatten)]
+        paging: Paging,
+    },
     /// Wait until a run completes; exit 4 if it is closed first or time runs out
     Wait {
         #[command(flatten)]
@@ -59,8 +67,12 @@ impl From<Name> for RunName {
 impl Runs {
     pub async fn run(self, ops: &Ops, out: Output) -> Result<Exit> {
         match self {
-            Self::List { filter, limit } => {
-                out.list(&ops.runs(&filter, limit.rows()).await?, "No runs match.", limit)
+            Self::List { filter, paging } => out.page(
+                &ops.runs(&filter.into(), paging.into()).await?,
+                "No runs match. Subflows are listed with --subflows.",
+            ),
+            Self::Gaps { name, paging } => {
+                out.page(&ops.gaps(&name.into(), paging.into()).await?, "No gaps.")
             }
             Self::Show(name) => show(out, &ops.run(&name.into()).await?),
             Self::Wait { name, timeout } => wait(ops, out, &name.into(), timeout).await,
@@ -85,7 +97,7 @@ async fn wait(ops: &Ops, out: Output, name: &RunName, timeout: Option<Span>) -> 
         Err(_) => {
             note("Time ran out.");
             match ops.run(name).await {
-                Err(error) if error.is::<NotFound>() => return Ok(Exit::Partly),
+                Err(Error::NotFound(_)) => return Ok(Exit::Partly),
                 run => run?,
             }
         }
@@ -98,7 +110,14 @@ fn show(out: Output, run: &RunView) -> Result<Exit> {
         return out.json_lines(&[run]).map(|()| Exit::Done);
     }
     let (records, pages) = (run.progress.records, run.progress.pages);
-    let letters = run.missing.as_ref().filter(|missing| missing.dead_letters > 0);
+    let RunName { flow_id, run_id } = &run.name;
+    let [flow_id, run_id] = [flow_id, run_id].map(|id| format!("'{}'", id.replace('\'', r"'\''")));
+    let letters = |count: i64, flag: &str| match count {
+        0 => String::new(),
+        _ => format!("{count}: flowgate dlq list --flow {flow_id} --run {run_id}{flag}"),
+    };
+    let RunLetters { own, of_subflows, unnamed } = run.dead_letters.unwrap_or_default();
+    let all_gaps = run.has_more_gaps().then(|| format!("flowgate runs gaps {flow_id} {run_id}"));
     out.fields([
         ("flow", run.name.flow_id.clone()),
         ("run", run.name.run_id.clone()),
@@ -109,21 +128,22 @@ fn show(out: Output, run: &RunView) -> Result<Exit> {
         ("duplicates", (records.duplicates + pages.duplicates).to_string()),
         ("failed jobs", optional(&Some(run.progress.jobs.failed).filter(|&failed| failed > 0))),
         ("blocked by", run.blockers().join("; ")),
-        (
-            "next",
-            optional(&letters.map(|_| {
-                format!(
-                    "flowgate dlq list --flow {:?} --run {:?}",
-                    run.name.flow_id, run.name.run_id
-                )
-            })),
-        ),
+        ("all gaps", optional(&all_gaps)),
+        ("dead letters", letters(own, "")),
+        ("dead letters of subflows", letters(of_subflows, " --subflows")),
+        ("dead letters that name no run", letters(unnamed, " --unnamed")),
         ("started (UTC)", time(run.started_at)),
-        ("last active", time(run.active_at)),
-        ("completed", optional(&run.completed_at.map(time))),
-        ("closed", optional(&run.closed_at.map(time))),
+        ("last active (UTC)", time(run.active_at)),
+        ("completed (UTC)", optional(&run.completed_at.map(time))),
+        ("closed (UTC)", optional(&run.closed_at.map(time))),
     ])?;
-    out.section("Subflows", &run.subflow_runs).map(|()| Exit::Done)
+    out.section("Subflows", &run.subflow_runs)?;
+    if run.has_more_subflows {
+        note(format_args!(
+            "There are more: flowgate runs list --parent-flow {flow_id} --parent-run {run_id}"
+        ));
+    }
+    Ok(Exit::Done)
 }
 
 fn state(run: &RunView) -> String {
@@ -151,5 +171,13 @@ impl Row for RunView {
             time(self.active_at),
             self.blockers().join("; "),
         ]
+    }
+}
+
+impl Row for Gap {
+    const COLUMNS: &[&str] = &["of", "from", "to"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![self.of.to_owned(), self.from.to_string(), self.to.to_string()]
     }
 }

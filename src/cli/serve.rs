@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use tokio::net::TcpListener;
+use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -11,32 +10,15 @@ use super::Exit;
 use super::output::Output;
 use crate::broker::Broker;
 use crate::config::Config;
-use crate::ledger::{Ledger, SchemaState};
-use crate::ops::Ops;
+use crate::ledger::{Ledger, SchemaState, Share};
 use crate::telemetry::{self, Traces};
-use crate::web;
-use crate::worker::{self, Worker};
 
 pub async fn run(config: Config) -> Result<Exit> {
-    config.amqp_url.required("FLOWGATE_AMQP_URL")?;
-    config.redis_url.required("FLOWGATE_REDIS_URL")?;
     let stop = stop_signal()?;
     telemetry::init_logs(&config.log);
-    let worker = Arc::new(Worker::new(config.clone())?);
-    let _traces = config.otlp_endpoint.all().first().map(Traces::start).transpose()?;
-    let listener = TcpListener::bind(config.listen)
-        .await
-        .with_context(|| format!("cannot listen on {}", config.listen))?;
-    tracing::info!(
-        version = env!("CARGO_PKG_VERSION"),
-        namespace = %config.namespace,
-        listen = %listener.local_addr()?,
-        delivery = ?config.delivery,
-        "starting"
-    );
-    tokio::spawn(web::serve(listener, worker.clone(), Ops::new(config)?));
-    worker::run(worker, stop).await?;
-    tracing::info!("stopped");
+    crate::backend::choose_crypto_provider();
+    let _traces = Traces::start(config.otlp_endpoint.all().first())?;
+    crate::run(config, stop.cancelled()).await?;
     Ok(Exit::Done)
 }
 
@@ -54,7 +36,7 @@ pub fn stop_signal() -> Result<CancellationToken> {
 }
 
 pub async fn migrate(config: &Config, after_restore: bool, out: Output) -> Result<Exit> {
-    let ledger = Ledger::new(config, 2)?;
+    let ledger = Ledger::new(config, Share::TERMINAL)?;
     let changed = ledger.schema_state().await? == SchemaState::Older;
     if changed {
         ledger.migrate().await?;

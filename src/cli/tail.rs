@@ -12,8 +12,7 @@ use super::output::{Output, note, printable, printable_json};
 use super::serve::stop_signal;
 use crate::broker::{Acks, Broker, Envelope, Inbox, Link, Names};
 use crate::config::Config;
-use crate::ledger::Ledger;
-use crate::ledger::SchemaState;
+use crate::ledger::{Ledger, SchemaState, Share, Window};
 use crate::message::{Lane, Reason};
 use crate::ops::LetterFilter;
 use crate::rules::Span;
@@ -113,14 +112,14 @@ async fn is_consumer_missing(config: &Config) -> Result<bool> {
     if config.database_url.all().is_empty() {
         return Ok(false);
     }
-    let ledger = Ledger::new(config, 2)?;
+    let ledger = Ledger::new(config, Share::TERMINAL)?;
     let recent = LetterFilter {
         reason: Some(Reason::Unroutable),
         since: Some(Span::hours(1)),
         ..LetterFilter::default()
     };
     Ok(ledger.schema_state().await? == SchemaState::Current
-        && !ledger.read().await?.list_letters(&recent, 1).await?.is_empty())
+        && !ledger.read().await?.list_letters(&recent, Window::first(1)).await?.rows.is_empty())
 }
 
 /// The body is printed as it is, since parsing it would round its numbers.

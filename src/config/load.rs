@@ -39,6 +39,12 @@ impl Sources {
         Self { file: file.map(PathBuf::from), values: variables.collect() }
     }
 
+    /// Gives a setting a value, which overrides the file and the variables.
+    pub fn set(&mut self, key: &str, value: &str) -> &mut Self {
+        self.values.push((key.to_owned(), value.to_owned()));
+        self
+    }
+
     pub fn load(&self) -> anyhow::Result<Config> {
         self.load_over(Figment::new())
     }

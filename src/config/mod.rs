@@ -18,7 +18,7 @@ pub use sweep::{KeyPattern, Piece, SweepConnection};
 pub use urls::{Secret, Unset, Urls};
 
 use crate::message::{Ignored, Lane, LaneKind, LaneName, Shape, Shapes};
-use crate::rules::{CommandSettings, FlowSettings, Span};
+pub use crate::rules::{CommandSettings, FlowOverrides, FlowSettings, LogLevel, PerFlow, Span};
 
 /// Every setting. docs/configuration.md describes each.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -88,10 +88,25 @@ impl TryFrom<String> for Urls {
             }
         }
         let urls = parts.iter().filter(|part| !part.trim().is_empty()).map(|part| Url::parse(part));
-        urls.collect::<Result<_, _>>().map(Self).map_err(|error| {
-            format!("not a URL ({error}); percent-encode any /, ?, # or @ in a password")
-        })
+        let advice = "percent-encode any /, ?, # or @ in a password";
+        let urls: Vec<_> = urls
+            .collect::<Result<_, _>>()
+            .map_err(|error| format!("not a URL ({error}); {advice}"))?;
+        if urls.iter().any(has_split_password) {
+            return Err(format!(
+                "it has an @ after its host; {advice}, and write an @ in a path as %40"
+            ));
+        }
+        Ok(Self(urls))
     }
+}
+
+/// In `amqp://me:12/34@host`, what reads as the host, port and path is a login. A server or a
+/// resolver would be sent it, and its error would show it.
+fn has_split_password(url: &Url) -> bool {
+    url.path().contains('@')
+        || url.fragment().is_some_and(|fragment| fragment.contains('@'))
+        || url.query_pairs().any(|(name, _)| name.contains('@'))
 }
 
 impl From<Urls> for String {

@@ -1,5 +1,6 @@
-//! Carries cleanup requests through: close the runs, purge them, forget, sweep, announce.
+//! Carries cleanup requests through: close the runs, purge them and their flow's memory, sweep, announce.
 
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
@@ -11,6 +12,7 @@ use crate::ledger::cleanups::{Cleanup, Purged};
 use crate::ledger::purge::Chunk;
 use crate::message::event::{Cleaned, Event};
 use crate::outbox::Draft;
+use crate::rules::cleanup::{Step, Times, step};
 use crate::telemetry;
 
 /// Well inside the 10 s that a transaction may sit idle.
@@ -32,26 +34,44 @@ impl<'a> Cleaner<'a> {
         Self { backend, only: Some(requests) }
     }
 
-    /// Closes the runs that are due, completing first those that never declared a total.
+    /// Starts the requests whose turn has come, and closes the runs that are due.
     pub async fn close(&self) -> Result<bool> {
         let (backend, grace) = (self.backend, self.backend.config.flows.finish_grace);
         let mut tx = backend.ledger.write().await?;
-        tx.start_cleanups(self.only).await?;
-        let keys: Vec<_> =
-            tx.closable_runs(self.only, grace, None).await?.into_iter().map(|run| run.0).collect();
+        let times = Times { now: tx.now(), passed: tx.passed().await? };
+        let mut requests = tx.lock_unstarted_cleanups(self.only).await?;
+        requests.retain(|(_, request)| request.may_start(times));
+        tx.start_cleanups(&Vec::from_iter(requests.iter().map(|(id, _)| *id))).await?;
+        let candidates = tx.closable_runs(self.only, times.passed, grace).await?;
         tx.commit().await?;
-        if keys.is_empty() {
+        if candidates.is_empty() {
             return Ok(false);
         }
+
         let mut tx = backend.ledger.write().await?;
+        let keys: Vec<_> = candidates.iter().map(|candidate| candidate.run).collect();
         let mut runs = tx.lock_existing_runs(&keys).await?;
-        let mut due = tx.closable_runs(self.only, grace, Some(&keys)).await?;
         // A run may be awaited by its own request and by its flow's.
-        let mut seen = std::collections::HashSet::new();
-        due.retain(|run| seen.insert(run.0));
-        for &(key, _, abort) in &due {
-            if !abort && !runs.is_closed(key) {
-                runs.complete(key, false);
+        let mut steps = HashMap::new();
+        for candidate in &candidates {
+            if let Some(run) = runs.get(candidate.run).filter(|run| run.closed_at.is_none()) {
+                steps.insert(
+                    (candidate.run, candidate.request),
+                    step(run, candidate.abort, times.passed, grace),
+                );
+            }
+        }
+        let (mut due, mut taken) = (Vec::new(), HashSet::new());
+        for candidate in candidates {
+            match steps.get(&(candidate.run, candidate.request)) {
+                None | Some(Step::Wait(_)) => {}
+                Some(_) if !taken.insert(candidate.run) => {}
+                Some(step) => {
+                    if *step == Step::CompleteAndClose && !runs.is_closed(candidate.run) {
+                        runs.complete(candidate.run, false);
+                    }
+                    due.push(candidate);
+                }
             }
         }
         tx.save_runs(&runs).await?;
@@ -63,7 +83,7 @@ impl<'a> Cleaner<'a> {
     /// One chunk of each slow step, so that no request waits for another to end.
     pub async fn step(&self) -> Result<bool> {
         let purged = self.backend.giving_way(self.purge()).await?;
-        let forgot = self.backend.giving_way(self.forget()).await?;
+        let forgot = self.backend.giving_way(self.purge_memory()).await?;
         Ok(self.finish().await? || purged || forgot)
     }
 
@@ -90,9 +110,9 @@ impl<'a> Cleaner<'a> {
         tx.commit().await.map(|()| true)
     }
 
-    async fn forget(&self) -> Result<bool> {
+    async fn purge_memory(&self) -> Result<bool> {
         let mut tx = self.backend.ledger.write().await?;
-        let forgot = tx.forget_memory(self.only, self.chunk_size()).await?;
+        let forgot = tx.purge_memory(self.only, self.chunk_size()).await?;
         tx.commit().await.map(|()| forgot)
     }
 
@@ -109,7 +129,7 @@ impl<'a> Cleaner<'a> {
                 tx.purged(&Vec::from_iter(cleanups.iter().map(|cleanup| cleanup.id))).await?;
             let swept_flows = purged
                 .iter()
-                .map(|part| &part.flow_id)
+                .map(|part| part.flow_id.as_str())
                 .filter(|_| !backend.config.cleanup.patterns.is_empty());
             let spared = tx.namesakes(&Vec::from_iter(swept_flows)).await?;
             Result::<_>::Ok(Some((tx, cleanups, purged, spared)))
@@ -155,7 +175,8 @@ fn target(purged: &Purged) -> Target {
 
 fn add_purged(cleanup: &mut Cleanup, purged: &[Purged], now: DateTime<Utc>) {
     cleanup.finished_at = Some(now);
-    for part in purged.iter().filter(|part| part.cleanup == cleanup.id) {
+    let first = purged.partition_point(|part| part.cleanup < cleanup.id);
+    for part in purged[first..].iter().take_while(|part| part.cleanup == cleanup.id) {
         cleanup.runs += part.runs;
         cleanup.keys_deleted += part.keys_deleted;
         cleanup.rows_deleted += part.rows_deleted;
@@ -177,7 +198,7 @@ fn event(cleanup: &Cleanup, now: DateTime<Utc>) -> Event {
         event_id: cleanup.event_id,
         flow_id: cleanup.flow_id.clone().unwrap_or_default(),
         run_id: cleanup.run_id.clone(),
-        trigger: cleanup.trigger.clone(),
+        trigger: cleanup.trigger.as_str().to_owned(),
         cleaned_at: now,
         redis_keys_deleted: cleanup.keys_deleted,
         database_entries_deleted: cleanup.rows_deleted,

@@ -9,6 +9,7 @@ use uuid::Uuid;
 use super::cleanup::Cleaner;
 use crate::backend::{Backend, bounded};
 use crate::fault::Result;
+use crate::ledger::Window;
 use crate::ledger::expiry::Expiring;
 use crate::rules::Span;
 use crate::telemetry;
@@ -117,9 +118,9 @@ impl Pass<'_> {
     /// Adds up the requests that are finished, here or on another worker, and keeps the rest.
     async fn collect(&self, requests: &mut Vec<i64>, expired: &mut Expired) -> Result<()> {
         let read = async {
-            self.backend.ledger.read().await?.list_cleanups(Some(requests), i64::MAX).await
+            self.backend.ledger.read().await?.list_cleanups(Some(requests), Window::ALL).await
         };
-        let cleanups = bounded(read).await?;
+        let cleanups = bounded(read).await?.rows;
         let (done, pending): (Vec<_>, Vec<_>) =
             cleanups.into_iter().partition(|c| c.finished_at.is_some());
         for cleanup in done {

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use sqlx::{query_file, query_file_as};
+use sqlx::{query_file, query_file_as, query_file_scalar};
 
 use super::Tx;
 use crate::fault::Result;
@@ -30,6 +30,11 @@ impl Tx {
         let select =
             query_file_as!(Clock, "src/ledger/sql/clock/read.sql", finish_grace.as_seconds());
         Ok(select.fetch_one(self.sql()).await?)
+    }
+
+    /// Everything that was published to a flows lane before this time has been admitted.
+    pub async fn passed(&mut self) -> Result<DateTime<Utc>> {
+        Ok(query_file_scalar!("src/ledger/sql/clock/passed.sql").fetch_one(self.sql()).await?)
     }
 
     /// Returns the ticks that are due. A lane that something waits for has the quick period.

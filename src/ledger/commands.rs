@@ -1,41 +1,33 @@
 //! Forwarded commands.
 
 use chrono::{DateTime, Utc};
-use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
-use sqlx::{FromRow, query_as, query_file, query_file_scalar};
+use sqlx::{query_file, query_file_as, query_file_scalar};
 use uuid::Uuid;
 
-use super::{Tx, column};
+use super::{Listed, Tx, Window, column};
 use crate::fault::Result;
 use crate::message::{CommandState, Fingerprint, Signature};
 use crate::rules::commands::{Command, Delivered};
 
 /// A command as an operator sees it.
-#[derive(Debug, Serialize, FromRow)]
+#[derive(Debug, Serialize)]
 pub struct CommandRow {
     pub command_id: String,
     pub agent_id: String,
     pub command_type: String,
-    pub status: String,
+    pub status: CommandState,
     pub admitted_at: DateTime<Utc>,
     pub updated_at: DateTime<Utc>,
 }
 
-/// Which commands to list.
-#[derive(Clone, Debug, Default, Deserialize, clap::Args)]
+/// Which commands to list. Each field that is set narrows them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct CommandFilter {
-    #[arg(skip)]
     pub id: Option<String>,
-    /// Only this agent's commands
-    #[arg(long)]
     pub agent: Option<String>,
-    /// Only commands of this type
-    #[arg(long = "type")]
     #[serde(rename = "type")]
     pub command_type: Option<String>,
-    /// Only commands with this status
-    #[arg(long)]
     pub status: Option<CommandState>,
 }
 
@@ -76,15 +68,13 @@ impl Tx {
         );
         let mut commands = Vec::new();
         for row in select.fetch_all(self.sql()).await? {
-            let status = CommandState::deserialize(row.status.into_deserializer());
             commands.push(Command {
                 id: row.id,
                 agent_id: row.agent_id,
                 command_type: row.command_type,
                 signature: Signature(row.signature),
                 fingerprint: row.fingerprint.map(Fingerprint),
-                status: status
-                    .map_err(|error: serde::de::value::Error| sqlx::Error::decode(error))?,
+                status: row.status,
                 admitted_at: row.admitted_at,
                 delivery: match row.delivery.as_deref() {
                     Some("failed") => Delivered::No,
@@ -131,18 +121,18 @@ impl Tx {
     pub async fn list_commands(
         &mut self,
         filter: &CommandFilter,
-        limit: i64,
-    ) -> Result<Vec<CommandRow>> {
-        let select = "SELECT id AS command_id, agent_id, command_type, status, admitted_at, updated_at FROM commands
-            WHERE ($1::text IS NULL OR id = $1) AND ($2::text IS NULL OR agent_id = $2)
-                AND ($3::text IS NULL OR command_type = $3) AND ($4::text IS NULL OR status = $4)
-            ORDER BY admitted_at DESC LIMIT $5";
-        let list = query_as(select)
-            .bind(&filter.id)
-            .bind(&filter.agent)
-            .bind(&filter.command_type)
-            .bind(filter.status.map(CommandState::as_str))
-            .bind(limit);
-        Ok(list.fetch_all(self.sql()).await?)
+        window: Window,
+    ) -> Result<Listed<CommandRow>> {
+        let select = query_file_as!(
+            CommandRow,
+            "src/ledger/sql/commands/list.sql",
+            filter.id,
+            filter.agent,
+            filter.command_type,
+            filter.status.map(CommandState::as_str),
+            window.to_fetch(),
+            window.to_skip(),
+        );
+        Ok(window.of(select.fetch_all(self.sql()).await?))
     }
 }

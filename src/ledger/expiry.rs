@@ -47,19 +47,14 @@ impl Tx {
     /// Takes or renews the right to expire, for 15 s. With `due_after`, only if the last expiry
     /// ended that long ago, so one that a crash cut short is taken up when its lease runs out.
     pub async fn hold_expiry(&mut self, holder: Uuid, due_after: Option<Span>) -> Result<bool> {
-        let hold = "UPDATE expiry SET holder = $1, held_until = now() + interval '15 seconds'
-            WHERE (holder = $1 OR held_until <= now()) AND ($2::float8 IS NULL OR last_done <= now() - make_interval(secs => $2))";
-        let held = query(hold)
-            .bind(holder)
-            .bind(due_after.map(Span::as_seconds))
-            .execute(self.sql())
-            .await?;
+        let hold =
+            query_file!("src/ledger/sql/expiry/hold.sql", holder, due_after.map(Span::as_seconds));
+        let held = hold.execute(self.sql()).await?;
         Ok(held.rows_affected() > 0)
     }
 
     pub async fn end_expiry(&mut self, holder: Uuid) -> Result<()> {
-        let end = "UPDATE expiry SET holder = NULL, held_until = now(), last_done = now() WHERE holder = $1";
-        query(end).bind(holder).execute(self.sql()).await?;
+        query_file!("src/ledger/sql/expiry/end.sql", holder).execute(self.sql()).await?;
         Ok(())
     }
 
@@ -95,7 +90,7 @@ impl Tx {
             .await?)
     }
 
-    /// Closes the longest-idle runs, each under a cleanup request. Returns the requests.
+    /// Closes idle runs, each under a cleanup request. Returns the requests.
     pub async fn close_idle_runs(&mut self, idle: Span, limit: i64) -> Result<Vec<i64>> {
         let keys = self.idle_runs(idle, limit).await?;
         let close =

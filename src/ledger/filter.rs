@@ -37,6 +37,7 @@ impl Tx {
                 revision: row.revision,
                 expires_at: row.expires_at,
                 version: row.version.and_then(Version::parse),
+                is_forgotten: row.is_forgotten,
             };
             filter.slots.load(
                 (RunKey(row.run), Key::stored(row.slot)),

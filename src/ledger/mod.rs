@@ -9,22 +9,31 @@
 pub mod added_lanes;
 pub mod audit;
 pub mod broker_queues;
+pub mod changes;
 pub mod cleanups;
 mod clock;
 pub mod commands;
+pub mod erase;
 pub mod expiry;
+pub mod figures;
 mod filter;
+pub mod forget;
+pub mod history;
 pub mod lanes;
+pub mod letter_lists;
 pub mod letters;
 pub mod outbox;
 pub mod parked;
 pub mod purge;
+pub mod run_lists;
 pub mod runs;
 mod schema;
-pub mod stats;
+pub mod tallies;
 pub mod unacknowledged;
 pub mod upgrade;
 pub mod waiting_events;
+mod whereabouts;
+mod window;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,6 +48,7 @@ use uuid::Uuid;
 
 pub use clock::Clock;
 pub use schema::SchemaState;
+pub use window::{Listed, Window};
 
 use crate::config::Config;
 use crate::fault::{Fault, Result, Server};
@@ -47,11 +57,13 @@ use crate::message::{RunToken, digest};
 /// A frozen worker's transaction is ended after 10 s. Whoever waits for it waits a little longer.
 /// A commit that is not durable could send messages that are then admitted again.
 /// Plans are cached from when tables were empty, so the planner is kept to the indexes.
-const WRITE: &str = "SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL lock_timeout = '15s';
+const WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL lock_timeout = '15s';
     SET LOCAL statement_timeout = '25s'; SET LOCAL synchronous_commit = on; SET LOCAL enable_seqscan = off;
     SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off";
-/// An operator's filters are optional, so each query is planned for the ones that it has.
-const READ: &str = "SET TRANSACTION READ ONLY; SET LOCAL plan_cache_mode = force_custom_plan";
+/// The figures on one page are of one moment. An operator's filters are optional, so each query is
+/// planned for the ones that it has.
+const READ: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL plan_cache_mode = force_custom_plan";
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A connection that has been idle this long is tried before use: the server may have restarted.
@@ -76,6 +88,22 @@ impl From<sqlx::Error> for Fault {
     }
 }
 
+/// How much of PostgreSQL one part of flowgate may take. No part can use up another's share.
+#[derive(Clone, Copy, Debug)]
+pub struct Share {
+    connections: u32,
+    read_timeout: Duration,
+}
+
+impl Share {
+    /// The built-in lanes' four intakes and two senders, the roster, and the chores. Added lanes take turns with those.
+    pub const WORKER: Self = Self { connections: 12, read_timeout: Duration::from_secs(25) };
+    pub const PAGES: Self = Self { connections: 4, read_timeout: Duration::from_secs(10) };
+    /// For `/metrics`, and for the banners on the pages.
+    pub const VITALS: Self = Self { connections: 2, read_timeout: Duration::from_secs(2) };
+    pub const TERMINAL: Self = Self { connections: 4, read_timeout: Duration::from_secs(120) };
+}
+
 /// A pool of connections to one namespace's schema. It connects when first used.
 #[derive(Clone)]
 pub struct Ledger {
@@ -86,18 +114,22 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(config: &Config, connections: u32) -> anyhow::Result<Self> {
+    pub fn new(config: &Config, share: Share) -> anyhow::Result<Self> {
         let url = config.database_url.required("FLOWGATE_DATABASE_URL")?;
         let mut options =
             PgConnectOptions::from_url(url)?.extra_float_digits(None).disable_statement_logging();
         if options.get_application_name().is_none() {
             options = options.application_name("flowgate");
         }
-        if let Some(pem) = &config.ca_pem {
+        let has_own_roots = std::env::var_os("PGSSLROOTCERT").is_some()
+            || url
+                .query_pairs()
+                .any(|(name, _)| matches!(&*name, "sslrootcert" | "ssl-root-cert" | "ssl-ca"));
+        if let Some(pem) = config.ca_pem.as_ref().filter(|_| !has_own_roots) {
             options = options.ssl_root_cert_from_pem(pem.clone().into_bytes());
         }
         let pool = PgPoolOptions::new()
-            .max_connections(connections)
+            .max_connections(share.connections)
             .acquire_timeout(CONNECT_TIMEOUT)
             .idle_timeout(Duration::from_secs(60))
             .test_before_acquire(false)
@@ -115,10 +147,10 @@ impl Ledger {
                 Box::pin(async { Ok(true) })
             })
             .connect_lazy_with(options);
-        let begin = |settings| {
+        let begin = |settings: &str| {
             let schema = &config.namespace;
             format!(
-                "BEGIN ISOLATION LEVEL READ COMMITTED; {settings}; SET LOCAL jit = off; SET LOCAL search_path = \"{schema}\";
+                "{settings}; SET LOCAL jit = off; SET LOCAL search_path = \"{schema}\";
                 SELECT now(), pg_postmaster_start_time() || ' ' || coalesce(to_regclass('runs')::oid, 0)"
             )
         };
@@ -126,7 +158,11 @@ impl Ledger {
             pool,
             schema: config.namespace.to_string().into(),
             begin_write: begin(WRITE).into(),
-            begin_read: begin(READ).into(),
+            begin_read: begin(&format!(
+                "{READ}; SET LOCAL statement_timeout = {}",
+                share.read_timeout.as_millis()
+            ))
+            .into(),
         })
     }
 

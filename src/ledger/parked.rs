@@ -8,7 +8,7 @@ use serde::Serialize;
 use sqlx::{query_file, query_file_as, query_file_scalar};
 
 use super::outbox::Age;
-use super::{Tx, column};
+use super::{Tx, column, storable};
 use crate::fault::Result;
 use crate::message::{LaneName, RunKey};
 
@@ -19,6 +19,7 @@ const CHUNK_BYTES: i64 = 4 << 20;
 #[derive(Debug)]
 pub struct ToPark<'a> {
     pub key: String,
+    pub public_id: Option<String>,
     pub run: Option<RunKey>,
     pub parent: Option<RunKey>,
     /// It is an event, and waits for its run's parked messages and not for its key.
@@ -64,6 +65,8 @@ impl Tx {
             &column(messages, |message| message.age.now().as_secs_f64()),
             column(messages, |message| message.expiration.map(|left| left.as_secs_f64()))
                 as Vec<Option<f64>>,
+            column(messages, |message| message.public_id.as_deref().map(storable))
+                as Vec<Option<String>>,
         )
         .execute(self.sql())
         .await?;

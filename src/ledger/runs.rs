@@ -1,82 +1,35 @@
-//! Runs: loading, locking and saving them, and what an incomplete one lacks.
+//! Runs: loading, locking and saving them.
 
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
-use sqlx::postgres::PgRow;
 use sqlx::types::Json;
-use sqlx::{FromRow, query_as, query_file, query_file_as, query_scalar};
+use sqlx::{query_file, query_file_as};
 use uuid::Uuid;
 
 use super::{Tx, column};
 use crate::fault::Result;
-use crate::message::event::Missing;
-use crate::message::{Expected, Key, Kind, RunKey, RunName, RunToken, Space};
-use crate::rules::{FlowSettings, Gaps, Run, Runs, Tally};
+use crate::message::{Expected, RunKey, RunName, RunToken};
+use crate::rules::{FlowSettings, Run, Runs, Tally};
 
-/// Slots read at a time when looking for gaps.
-const GAP_PAGE: usize = 100_000;
-
-/// Where a run stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub enum RunState {
-    Open,
-    Stalled,
-    Completed,
-    Closed,
-}
-
-impl RunState {
-    pub fn of(run: &Run) -> Self {
-        match run {
-            Run { closed_at: Some(_), .. } => Self::Closed,
-            Run { completed_at: Some(_), .. } => Self::Completed,
-            Run { stalled_at: Some(at), active_at, .. } if at >= active_at => Self::Stalled,
-            _ => Self::Open,
-        }
-    }
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Open => "open",
-            Self::Stalled => "stalled",
-            Self::Completed => "completed",
-            Self::Closed => "closed",
-        }
-    }
-}
-
-/// Which runs to list.
-#[derive(Clone, Debug, Default, Deserialize, clap::Args)]
-pub struct RunFilter {
-    /// Only this flow's runs
-    #[arg(long)]
-    pub flow: Option<String>,
-    /// Only runs in this state
-    #[arg(long)]
-    pub state: Option<RunState>,
-}
-
-#[derive(FromRow)]
-struct RunRow {
-    token: Uuid,
-    flow_id: String,
-    run_id: String,
-    parent_flow_id: Option<String>,
-    parent_run_id: Option<String>,
-    expected: Option<Json<Expected>>,
-    tally: Option<Json<Tally>>,
-    keys: i64,
-    started_at: DateTime<Utc>,
-    active_at: DateTime<Utc>,
-    completed_at: Option<DateTime<Utc>>,
-    forced: bool,
-    stalled_at: Option<DateTime<Utc>>,
-    closed_at: Option<DateTime<Utc>>,
-    has_keyless_slots: bool,
-    restarts: bool,
+pub(super) struct RunRow {
+    pub token: Uuid,
+    pub flow_id: String,
+    pub run_id: String,
+    pub parent_flow_id: Option<String>,
+    pub parent_run_id: Option<String>,
+    pub expected: Option<Json<Expected>>,
+    pub tally: Option<Json<Tally>>,
+    pub keys: i64,
+    pub started_at: DateTime<Utc>,
+    pub active_at: DateTime<Utc>,
+    pub completed_at: Option<DateTime<Utc>>,
+    pub forced: bool,
+    pub stalled_at: Option<DateTime<Utc>>,
+    pub closed_at: Option<DateTime<Utc>>,
+    pub has_keyless_slots: bool,
+    pub has_erased_slots: bool,
+    pub restarts: bool,
 }
 
 impl From<RunRow> for Run {
@@ -96,23 +49,10 @@ impl From<RunRow> for Run {
             stalled_at: row.stalled_at,
             closed_at: row.closed_at,
             has_keyless_slots: row.has_keyless_slots,
+            has_erased_slots: row.has_erased_slots,
             restarts: row.restarts,
         }
     }
-}
-
-impl FromRow<'_, PgRow> for Run {
-    fn from_row(row: &PgRow) -> sqlx::Result<Self> {
-        RunRow::from_row(row).map(Self::from)
-    }
-}
-
-/// Named one by one, so that a column added under a running worker does not break its statements.
-macro_rules! run_columns {
-    () => {
-        " token, flow_id, run_id, parent_flow_id, parent_run_id, expected, tally, keys,
-          started_at, active_at, completed_at, forced, stalled_at, closed_at, has_keyless_slots, restarts "
-    };
 }
 
 impl Tx {
@@ -198,92 +138,5 @@ impl Tx {
             limit
         );
         Ok(select.fetch_all(self.sql()).await?.into_iter().map(Run::from).collect())
-    }
-
-    pub async fn find_run(&mut self, name: &RunName) -> Result<Option<Run>> {
-        let select = concat!("SELECT", run_columns!(), "FROM runs WHERE key = $1");
-        Ok(query_as(select).bind(name.key().0).fetch_optional(self.sql()).await?)
-    }
-
-    /// Newest first.
-    pub async fn list_runs(&mut self, filter: &RunFilter, limit: i64) -> Result<Vec<Run>> {
-        let select = concat!(
-            "SELECT", run_columns!(), "FROM runs WHERE ($1::text IS NULL OR flow_id = $1) AND CASE $2::text
-                WHEN 'closed' THEN closed_at IS NOT NULL
-                WHEN 'completed' THEN closed_at IS NULL AND completed_at IS NOT NULL
-                WHEN 'stalled' THEN closed_at IS NULL AND completed_at IS NULL AND stalled_at >= active_at
-                WHEN 'open' THEN closed_at IS NULL AND completed_at IS NULL AND (stalled_at >= active_at) IS NOT TRUE
-                ELSE true END
-             ORDER BY started_at DESC LIMIT $3"
-        );
-        let list = query_as(select)
-            .bind(&filter.flow)
-            .bind(filter.state.map(RunState::as_str))
-            .bind(limit);
-        Ok(list.fetch_all(self.sql()).await?)
-    }
-
-    /// A run's subflows, the incomplete ones first.
-    pub async fn subflows(&mut self, parent: &RunName) -> Result<Vec<Run>> {
-        let select = concat!(
-            "SELECT",
-            run_columns!(),
-            "FROM runs WHERE parent = $1 ORDER BY completed_at IS NOT NULL, flow_id, run_id LIMIT 100"
-        );
-        Ok(query_as(select).bind(parent.key().0).fetch_all(self.sql()).await?)
-    }
-
-    /// Everything that is known about why a run has not completed.
-    pub async fn missing(&mut self, run: &Run) -> Result<Missing> {
-        let mut missing = run.missing();
-        let expected = run.expected.unwrap_or_default();
-        if missing.records > 0 || missing.expected {
-            missing.seq_gaps = self.gaps(run, Kind::Record, Space::Seq, expected.records).await?;
-        }
-        if missing.pages > 0 || missing.expected {
-            for space in [Space::Id, Space::Seq] {
-                missing.page_gaps.extend(self.gaps(run, Kind::Page, space, expected.pages).await?);
-            }
-        }
-        let open =
-            self.subflows(&run.name).await?.into_iter().filter(|run| run.completed_at.is_none());
-        missing.open_subflows = open.map(|run| run.name).collect();
-        let letters = "SELECT count(*), coalesce((array_agg(id ORDER BY id))[:100], '{}')
-            FROM dead_letters WHERE flow_id = $1 AND run_id = $2";
-        let (count, ids): (i64, _) = query_as(letters)
-            .bind(&run.name.flow_id)
-            .bind(&run.name.run_id)
-            .fetch_one(self.sql())
-            .await?;
-        Ok(Missing { dead_letters: count.unsigned_abs(), dead_letter_ids: ids, ..missing })
-    }
-
-    async fn gaps(
-        &mut self,
-        run: &Run,
-        kind: Kind,
-        space: Space,
-        total: Option<u64>,
-    ) -> Result<Vec<[u64; 2]>> {
-        let page = "SELECT coalesce(string_agg(slot, ''), '') FROM (
-                SELECT slot FROM slots WHERE run = $1 AND slot BETWEEN $2 AND $3 ORDER BY slot LIMIT $4
-            ) AS page";
-        let (mut gaps, mut from) = (Gaps::default(), 0);
-        while !gaps.is_full() {
-            let keys: Vec<u8> = query_scalar(page)
-                .bind(run.name.key().0)
-                .bind(Key::numbered(kind, space, from).as_bytes())
-                .bind(Key::numbered(kind, space, i64::MAX.unsigned_abs()).as_bytes())
-                .bind(GAP_PAGE as i64)
-                .fetch_one(self.sql())
-                .await?;
-            let numbers: Vec<_> = Key::numbers(&keys).collect();
-            numbers.iter().for_each(|&number| gaps.push(number));
-            match numbers.get(GAP_PAGE - 1) {
-                Some(last) => from = last + 1,
-                None => break,
-            }
-        }
-        Ok(gaps.finish(total))
     }
 }

@@ -1,8 +1,10 @@
 //! The schema's version, and the few facts that are stored once per namespace.
 
 use serde_json::Value;
-use sqlx::migrate::Migrator;
-use sqlx::{AssertSqlSafe, Connection, Executor, query, query_as, query_file_scalar, query_scalar};
+use sqlx::migrate::{Migrate, MigrateError, Migrator};
+use sqlx::{
+    AssertSqlSafe, Connection, Executor, PgConnection, query_file, query_file_as, query_file_scalar,
+};
 
 use super::{Ledger, Tx};
 use crate::fault::{Result, Server};
@@ -31,11 +33,13 @@ impl SchemaState {
 }
 
 /// The server's settings that the guarantee rests on.
-#[derive(Debug, sqlx::FromRow)]
+#[derive(Debug)]
 pub struct Durability {
     pub version: i32,
     pub fsync: bool,
     pub full_page_writes: bool,
+    /// The name of a managed service whose storage makes commits durable without those two.
+    pub own_storage: Option<String>,
     pub encoding: String,
     pub is_standby: bool,
     pub is_read_only: bool,
@@ -43,11 +47,21 @@ pub struct Durability {
     pub synchronous: bool,
 }
 
-fn migrator() -> Migrator {
-    let mut migrator = sqlx::migrate!();
-    // Its own lock is a session lock, which PgBouncer's transaction mode lacks.
-    migrator.set_locking(false);
-    migrator
+static MIGRATOR: Migrator = sqlx::migrate!();
+const MIGRATIONS_TABLE: &str = "_sqlx_migrations";
+
+/// `Migrator::run` would take a session lock, which PgBouncer's transaction mode lacks. The caller holds a lock of its own.
+async fn apply_migrations(connection: &mut PgConnection) -> Result<(), MigrateError> {
+    connection.ensure_migrations_table(MIGRATIONS_TABLE).await?;
+    let applied = connection.list_applied_migrations(MIGRATIONS_TABLE).await?;
+    for migration in MIGRATOR.iter() {
+        match applied.iter().find(|applied| applied.version == migration.version) {
+            Some(applied) if applied.checksum == migration.checksum => {}
+            Some(_) => return Err(MigrateError::VersionMismatch(migration.version)),
+            None => drop(connection.apply(MIGRATIONS_TABLE, migration).await?),
+        }
+    }
+    Ok(())
 }
 
 impl Ledger {
@@ -62,10 +76,13 @@ impl Ledger {
             return Ok(SchemaState::Older);
         }
         let mut tx = self.read().await?;
-        let found = query_scalar("SELECT coalesce(max(version), 0) FROM _sqlx_migrations")
-            .fetch_one(tx.sql())
-            .await?;
-        let known = migrator().iter().map(|migration| migration.version).max().unwrap_or(0);
+        let applied = tx
+            .sql()
+            .list_applied_migrations(MIGRATIONS_TABLE)
+            .await
+            .map_err(|error| Server::Postgres.away(error))?;
+        let found = applied.iter().map(|migration| migration.version).max().unwrap_or(0);
+        let known = MIGRATOR.iter().map(|migration| migration.version).max().unwrap_or(0);
         Ok(match found {
             _ if found < known => SchemaState::Older,
             _ if found > known => SchemaState::Newer { found, known },
@@ -84,15 +101,11 @@ impl Ledger {
         );
         let mut tx = connection.begin_with(AssertSqlSafe(begin)).await?;
         // `IF NOT EXISTS` would demand the right to create a schema even when it is there.
-        let exists = query_scalar("SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)")
-            .bind(&**schema);
-        if !exists.fetch_one(&mut *tx).await.map(|exists: bool| exists)? {
+        let exists = query_file_scalar!("src/ledger/sql/schema/has_namespace.sql", &**schema);
+        if !exists.fetch_one(&mut *tx).await? {
             tx.execute(AssertSqlSafe(format!("CREATE SCHEMA \"{schema}\""))).await?;
         }
-        migrator()
-            .run_direct(None, &mut *tx, false)
-            .await
-            .map_err(|error| Server::Postgres.away(error))?;
+        apply_migrations(&mut tx).await.map_err(|error| Server::Postgres.away(error))?;
         Ok(tx.commit().await?)
     }
 
@@ -123,49 +136,39 @@ fn is_own_table(table: &str) -> bool {
         sql.contains(&format!("CREATE TABLE {table} "))
             || sql.contains(&format!("RENAME TO {table};"))
     };
-    table == "_sqlx_migrations"
-        || migrator().iter().any(|migration| makes_it(migration.sql.as_str()))
+    table == MIGRATIONS_TABLE || MIGRATOR.iter().any(|migration| makes_it(migration.sql.as_str()))
 }
 
 impl Tx {
     pub async fn store_rules(&mut self, rules: Value) -> Result<()> {
-        query("UPDATE state SET rules = $1").bind(rules).execute(self.sql()).await?;
+        query_file!("src/ledger/sql/state/save_rules.sql", rules).execute(self.sql()).await?;
         Ok(())
     }
 
     pub async fn stored_rules(&mut self) -> Result<Value> {
-        Ok(query_scalar("SELECT rules FROM state").fetch_one(self.sql()).await?)
+        Ok(query_file!("src/ledger/sql/state/load.sql").fetch_one(self.sql()).await?.rules)
     }
 
     /// Whether the queues have ever been declared.
     pub async fn was_declared(&mut self) -> Result<bool> {
-        Ok(query_scalar("SELECT declared FROM state").fetch_one(self.sql()).await?)
+        Ok(query_file!("src/ledger/sql/state/load.sql").fetch_one(self.sql()).await?.declared)
     }
 
     pub async fn mark_declared(&mut self) -> Result<()> {
-        query("UPDATE state SET declared = true WHERE NOT declared").execute(self.sql()).await?;
+        query_file!("src/ledger/sql/state/mark_declared.sql").execute(self.sql()).await?;
         Ok(())
     }
 
     /// After a restore, Redis may speak of commits that are gone, and new tokens void its marks.
     /// So may the holding queues of version 1, and a new horizon makes dead letters of those messages.
     pub async fn start_over_after_restore(&mut self) -> Result<()> {
-        let statements = "UPDATE runs SET token = gen_random_uuid() WHERE closed_at IS NULL;
-            UPDATE added_lanes SET token = gen_random_uuid();
-            DELETE FROM unacknowledged; UPDATE holding_queues SET horizon = now()";
-        self.sql().execute(statements).await?;
+        query_file!("src/ledger/sql/state/after_restore.sql").execute(self.sql()).await?;
         Ok(())
     }
 
     pub async fn durability(&mut self) -> Result<Durability> {
-        let settings = "SELECT current_setting('server_version_num')::int AS version,
-                current_setting('fsync')::bool AS fsync,
-                current_setting('full_page_writes')::bool AS full_page_writes,
-                current_setting('server_encoding') AS encoding,
-                pg_is_in_recovery() AS is_standby,
-                current_setting('default_transaction_read_only')::bool AS is_read_only,
-                (SELECT count(*) FROM pg_stat_replication) AS standbys,
-                current_setting('synchronous_standby_names') <> '' AS synchronous";
-        Ok(query_as(settings).fetch_one(self.sql()).await?)
+        Ok(query_file_as!(Durability, "src/ledger/sql/schema/durability.sql")
+            .fetch_one(self.sql())
+            .await?)
     }
 }

@@ -69,6 +69,19 @@ impl<'a> Encoding<'a> {
         Ok(unpacked.into())
     }
 
+    /// The first characters of a body, which may itself be cut short, for a list.
+    pub fn start_of(self, body: &[u8]) -> String {
+        const CHARACTERS: usize = 80;
+        let mut start = Vec::new();
+        if self == Self::Gzip {
+            // What came out before an error is kept.
+            let _ = MultiGzDecoder::new(body).take(4 * CHARACTERS as u64).read_to_end(&mut start);
+        } else {
+            start.extend(body.iter().take(4 * CHARACTERS));
+        }
+        String::from_utf8_lossy(&start).chars().take(CHARACTERS).collect()
+    }
+
     /// The refusal of a body that is not JSON. An encoding that flowgate cannot read is the likely cause.
     pub(super) fn explain(self, refusal: Refusal) -> Refusal {
         match self {

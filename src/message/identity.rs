@@ -107,6 +107,28 @@ impl Key {
         Self([b"n", id.as_bytes()].concat())
     }
 
+    /// Where an erased slot is kept.
+    pub fn erased(&self) -> Self {
+        Self([b"e", &digest(&[self.as_bytes()]).as_bytes()[..]].concat())
+    }
+
+    /// The keys that an id may have, given as the audit trail shows it. That joins the parts of an
+    /// id with commas, so each of the first eight commas may or may not be a joint.
+    pub fn all_for(kind: Kind, shown: &str) -> Vec<Self> {
+        let commas: Vec<_> = shown.match_indices(',').map(|(at, _)| at).take(8).collect();
+        let mut keys = vec![Self::new(kind, Space::Id, shown.as_bytes())];
+        for joints in 0..1_u32 << commas.len() {
+            let mut parts = shown.as_bytes().to_vec();
+            for (number, &at) in commas.iter().enumerate() {
+                if joints >> number & 1 == 1 {
+                    parts[at] = 0;
+                }
+            }
+            keys.push(Self::new(kind, Space::Fields, &parts));
+        }
+        keys
+    }
+
     pub fn stored(bytes: Vec<u8>) -> Self {
         Self(bytes)
     }

@@ -74,6 +74,21 @@ impl ItemKey {
     pub fn under(self, route: RouteHash) -> Self {
         Self(route.mix_into(self.0))
     }
+
+    /// Each content that a slot is given has a revision, and so an id, of its own.
+    pub fn at_revision(self, revision: i32) -> Self {
+        if revision == 0 {
+            return self;
+        }
+        Self(digest(&[self.as_bytes(), &revision.to_be_bytes()]))
+    }
+}
+
+impl MessageId {
+    /// The part that comes from its item. The first four bytes come from its run.
+    pub fn tail(self) -> u128 {
+        self.0.as_u128() << 32
+    }
 }
 
 impl SlotKey {

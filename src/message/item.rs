@@ -2,9 +2,10 @@
 
 use uuid::Uuid;
 
+use super::canonical::{self, Special, Treatment};
 use super::identity::public_id;
 use super::input::JobStatus;
-use super::json::{self, Object, Special, Treatment};
+use super::json::{self, Object};
 use super::parse::{field, missing, required_id};
 use super::{
     ContentHash, IdPart, Ignored, ItemKey, Key, Kind, MessageId, Pointer, Refusal, RouteHash,
@@ -105,15 +106,16 @@ pub(super) fn record_or_page(
         pointers().filter(|_| by_fields).map(|at| Special::new(at.steps(), Treatment::AsId)),
     );
     // The id joins the content as text, so that `33` and `"33"` are the same content too.
-    let mut canonical = Vec::with_capacity(size);
-    let id_is_ignored = json::is_ignored(&json::step_into(&special, |step| step == id_field));
+    let mut form = Vec::with_capacity(size);
+    let id_is_ignored =
+        canonical::is_ignored(&canonical::step_into(&special, |step| step == id_field));
     if let Some(id) = own_id.as_ref().filter(|_| !id_is_ignored) {
-        json::scalar(b'#', id.as_bytes(), &mut canonical);
+        canonical::scalar(b'#', id.as_bytes(), &mut form);
     }
     for name in ["flow_id", "run_id", "seq", "expected", "parent_run", id_field] {
         object.remove(name);
     }
-    let content = content(object, &special, canonical)?;
+    let content = content(object, &special, form)?;
 
     let id = fields.or(own_id.map(|id| (Key::new(kind, Space::Id, id.as_bytes()), id)));
     let slot = match (&seq, &id) {
@@ -133,8 +135,8 @@ pub(super) fn content(
     special: &[Special<'_>],
     mut out: Vec<u8>,
 ) -> Result<ContentHash, Refusal> {
-    object.canonical(special, 1, &mut out)?;
-    Ok(ContentHash(digest(&[if json::is_ignored(special) { &[] } else { &out }])))
+    canonical::write_body(object, special, &mut out)?;
+    Ok(ContentHash(digest(&[if canonical::is_ignored(special) { &[] } else { &out }])))
 }
 
 /// The id that `flows.id` forms, with its parts joined by commas for people.

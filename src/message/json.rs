@@ -1,4 +1,4 @@
-//! JSON read without rounding numbers, and its canonical form for hashing.
+//! JSON read without rounding numbers.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -7,40 +7,14 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::number::{self, NotWhole};
-use super::pointer::WILDCARD;
-use super::{Ignored, MAX_DEPTH, MAX_ID, Refusal};
-
-/// What the canonical form does with a value, other than take it as it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Treatment {
-    Ignore,
-    /// A whole number is written as its digits, however it came.
-    AsId,
-}
-
-/// The steps that are left on the way to a value that gets a treatment.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Special<'p> {
-    steps: &'p [String],
-    treatment: Treatment,
-}
-
-impl<'p> Special<'p> {
-    pub fn new(steps: &'p [String], treatment: Treatment) -> Self {
-        Self { steps, treatment }
-    }
-
-    pub fn ignored(pointer: &'p Ignored) -> Self {
-        Self::new(pointer.steps(), Treatment::Ignore)
-    }
-}
+use super::{MAX_ID, Refusal};
 
 /// A string with its escapes undone. Bytes, because JSON may hold half of a surrogate pair.
-struct Text<'a>(Cow<'a, [u8]>);
+pub(super) struct Text<'a>(pub Cow<'a, [u8]>);
 
 impl<'a> Text<'a> {
     /// From a string's JSON text, which must have been checked: reading it as bytes does not.
-    fn of(string: &'a str) -> serde_json::Result<Self> {
+    pub fn of(string: &'a str) -> serde_json::Result<Self> {
         match string.as_bytes() {
             [b'"', plain @ .., b'"'] if !plain.contains(&b'\\') => Ok(Self(plain.into())),
             _ => serde_json::from_str(string),
@@ -108,9 +82,7 @@ impl<'a> Object<'a> {
         reader.end().map_err(not_json)?;
         object.0.sort_unstable_by(|(a, _), (b, _)| a.0.cmp(&b.0));
         match object.0.windows(2).find(|pair| pair[0].0.0 == pair[1].0.0) {
-            // Parsers disagree on which one counts, so a consumer might read what we did not.
-            Some(pair) => Err(Refusal::invalid("an object has the same key twice")
-                .with(String::from_utf8_lossy(&pair[0].0.0))),
+            Some(pair) => Err(repeated_key(&pair[0].0.0)),
             None => Ok(object),
         }
     }
@@ -166,12 +138,9 @@ impl<'a> Object<'a> {
         let (first, rest) = steps.split_first()?;
         let found = rest.iter().try_fold(self.get(first)?, |value, step| {
             if value.starts_with('[') {
-                let (wanted, mut found) = (step.parse::<usize>().ok()?, None);
-                let scan = Elements(|index, element| {
-                    found = found.or((index == wanted).then_some(element));
-                    Ok(())
-                });
-                scan.run(value).ok().and(found)
+                serde_json::Deserializer::from_str(value)
+                    .deserialize_seq(Element(step.parse().ok()?))
+                    .ok()?
             } else {
                 Object::parse(value).ok()?.get(step)
             }
@@ -179,26 +148,57 @@ impl<'a> Object<'a> {
         found.filter(|value| is_present(value))
     }
 
-    /// Appends the canonical form, with the `special` values treated as they say.
-    pub(super) fn canonical(
-        &self,
-        special: &[Special<'_>],
-        depth: usize,
-        out: &mut Vec<u8>,
-    ) -> Result<(), Refusal> {
-        out.push(b'{');
-        for (name, value) in &self.0 {
-            let start = out.len();
-            scalar(b'"', &name.0, out);
-            let below = step_into(special, |step| step.as_bytes() == name.0.as_ref());
-            canonical(value, &below, depth, out)?;
-            if is_ignored(&below) {
-                out.truncate(start);
-            }
-        }
-        out.push(b'}');
-        Ok(())
+    /// Each member's name and JSON text, sorted by name.
+    pub(super) fn members(&self) -> impl Iterator<Item = (&[u8], &'a str)> {
+        self.0.iter().map(|(name, value)| (&*name.0, *value))
     }
+
+    /// The members that can be made out in a text that may not be valid JSON.
+    pub(super) fn salvage(text: &'a str) -> Self {
+        let (mut members, mut depth, mut at) = (Vec::new(), 0, 0);
+        let (mut start, mut colon) = (0, None);
+        while at <= text.len() {
+            match (text.as_bytes().get(at), depth) {
+                (Some(b'"'), _) => at += string_length(&text[at..]) - 1,
+                (Some(b':'), 1) => colon = colon.or(Some(at)),
+                (Some(b',' | b'}') | None, 1) => {
+                    if let Some(colon) = colon.take()
+                        && let Ok(name) = Text::of(text[start..colon].trim_ascii())
+                    {
+                        members.push((name, text[colon + 1..at].trim_ascii()));
+                    }
+                    start = at + 1;
+                }
+                (Some(b'{' | b'['), 0) => (depth, start) = (1, at + 1),
+                (Some(b'{' | b'['), _) => depth += 1,
+                (Some(b'}' | b']'), 2..) => depth -= 1,
+                _ => {}
+            }
+            at += 1;
+        }
+        members.sort_by(|(a, _), (b, _)| a.0.cmp(&b.0));
+        Self(members)
+    }
+}
+
+/// The length of the string that a text starts with, quotes included. One that is not closed takes all of it.
+pub(super) fn string_length(text: &str) -> usize {
+    let mut at = 1;
+    while let Some(found) =
+        text.as_bytes().get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest))
+    {
+        at += found + 1;
+        if text.as_bytes()[at - 1] == b'"' {
+            return at;
+        }
+        at += 1;
+    }
+    text.len()
+}
+
+pub(super) fn repeated_key(name: &[u8]) -> Refusal {
+    // Parsers disagree on which one counts, so a consumer might read what we did not.
+    Refusal::invalid("an object has the same key twice").with(String::from_utf8_lossy(name))
 }
 
 /// Reads an id: a string, or a whole number as its digits.
@@ -224,71 +224,6 @@ pub(super) fn id(name: &str, value: &str) -> Result<String, Refusal> {
     }
 }
 
-/// Appends a form of `value` that is the same for equal JSON and differs for unequal JSON.
-/// Numbers are kept as written. `depth` counts the containers around `value`.
-pub(super) fn canonical(
-    value: &str,
-    special: &[Special<'_>],
-    depth: usize,
-    out: &mut Vec<u8>,
-) -> Result<(), Refusal> {
-    match value.as_bytes() {
-        [b'{' | b'[', ..] if depth >= MAX_DEPTH => {
-            return Err(Refusal::too_large(format!(
-                "the JSON is nested over {MAX_DEPTH} levels deep"
-            )));
-        }
-        [b'{', ..] => Object::parse(value)?.canonical(special, depth + 1, out)?,
-        [b'[', ..] => {
-            out.push(b'[');
-            Elements(|index, element| {
-                let start = out.len();
-                let below = step_into(special, |step| step.parse() == Ok(index));
-                canonical(element, &below, depth + 1, out)?;
-                if is_ignored(&below) {
-                    out.truncate(start);
-                }
-                Ok(())
-            })
-            .run(value)?;
-            out.push(b']');
-        }
-        [b'"', ..] => scalar(b'"', &Text::of(value).map_err(not_json)?.0, out),
-        _ if is_treated(special, Treatment::AsId) => {
-            scalar(b'=', number::whole(value).as_deref().unwrap_or(value).as_bytes(), out);
-        }
-        literal => scalar(b'=', literal, out),
-    }
-    Ok(())
-}
-
-/// `0xff` is in no UTF-8 text, so it ends any scalar without doubt.
-pub(super) fn scalar(tag: u8, bytes: &[u8], out: &mut Vec<u8>) {
-    out.push(tag);
-    out.extend_from_slice(bytes);
-    out.push(0xff);
-}
-
-/// What is left of the pointers that go through one member or element.
-pub(super) fn step_into<'p>(
-    special: &[Special<'p>],
-    is_here: impl Fn(&str) -> bool,
-) -> Vec<Special<'p>> {
-    let go_on = |special: &Special<'p>| {
-        let (step, steps) = special.steps.split_first()?;
-        (step == WILDCARD || is_here(step)).then_some(Special { steps, ..*special })
-    };
-    special.iter().filter_map(go_on).collect()
-}
-
-fn is_treated(special: &[Special<'_>], treatment: Treatment) -> bool {
-    special.iter().any(|special| special.steps.is_empty() && special.treatment == treatment)
-}
-
-pub(super) fn is_ignored(special: &[Special<'_>]) -> bool {
-    is_treated(special, Treatment::Ignore)
-}
-
 pub(super) fn may_be_rounded(name: &str, value: &str) -> Refusal {
     let cause = format!(
         "{name} is a float of 2^53 or more, which may have been rounded: send its digits, or a string"
@@ -305,30 +240,26 @@ fn is_present(value: &str) -> bool {
     !matches!(value, "null" | "\"\"")
 }
 
-fn not_json(error: serde_json::Error) -> Refusal {
+pub(super) fn not_json(error: serde_json::Error) -> Refusal {
     Refusal::invalid("the body is not valid JSON").with(error)
 }
 
-/// Visits an array's elements without collecting them.
-struct Elements<F>(F);
+/// Finds the element with this index, without collecting the others.
+struct Element(usize);
 
-impl<'a, F: FnMut(usize, &'a str) -> Result<(), Refusal>> Elements<F> {
-    fn run(self, array: &'a str) -> Result<(), Refusal> {
-        serde_json::Deserializer::from_str(array).deserialize_seq(self).map_err(not_json)?
-    }
-}
-
-impl<'a, F: FnMut(usize, &'a str) -> Result<(), Refusal>> Visitor<'a> for Elements<F> {
-    type Value = Result<(), Refusal>;
+impl<'a> Visitor<'a> for Element {
+    type Value = Option<&'a str>;
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an array")
     }
-    fn visit_seq<A: SeqAccess<'a>>(mut self, mut array: A) -> Result<Self::Value, A::Error> {
-        let (mut index, mut outcome) = (0, Ok(()));
+    fn visit_seq<A: SeqAccess<'a>>(self, mut array: A) -> Result<Self::Value, A::Error> {
+        let (mut index, mut found) = (0, None);
         while let Some(element) = array.next_element::<&RawValue>()? {
-            outcome = outcome.and_then(|()| (self.0)(index, element.get()));
+            if index == self.0 {
+                found = Some(element.get());
+            }
             index += 1;
         }
-        Ok(outcome)
+        Ok(found)
     }
 }

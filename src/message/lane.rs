@@ -16,6 +16,8 @@ pub struct LaneName(Cow<'static, str>);
 impl LaneName {
     pub const FLOWS: Self = Self(Cow::Borrowed("flows"));
     pub const COMMANDS: Self = Self(Cow::Borrowed("commands"));
+    /// Not a lane's name. The ticks that go through `NS.dead` are kept under it.
+    pub const DEAD_LETTERS: Self = Self(Cow::Borrowed("dead letters"));
 
     pub fn as_str(&self) -> &str {
         &self.0

@@ -1,6 +1,7 @@
 //! Bytes to typed messages, and events to bytes. No I/O and no clock.
 
 mod body;
+mod canonical;
 pub mod event;
 mod identity;
 mod ids;
@@ -9,6 +10,7 @@ mod item;
 pub(crate) mod json;
 mod lane;
 mod number;
+mod origin;
 mod parse;
 mod plain;
 mod pointer;
@@ -25,7 +27,8 @@ pub use ids::{
 pub use input::{CommandState, Expected, Jobs};
 pub use item::{Item, Shape, Shapes};
 pub use lane::{Lane, LaneKind, LaneName};
-pub use parse::{CommandRequest, Finished, FlowMessage, Message, Origin, Received, parse};
+pub use origin::Origin;
+pub use parse::{CommandRequest, Finished, FlowMessage, Message, Received, parse};
 pub use plain::{IdSource, Identifiable, PlainId, PlainIdPart};
 pub use pointer::{IdPart, Ignored, Pointer};
 pub use refusal::{Reason, Refusal};

@@ -2,14 +2,14 @@
 
 use serde::de::DeserializeOwned;
 
+use super::canonical::{self, Special};
 use super::identity::public_id;
 use super::item::{Item, Shapes, content, job, record_or_page};
-use super::json::{self, Object, Special};
+use super::json::{self, Object};
 use super::number::{self, NotWhole};
 use super::{
-    CommandState, ContentHash, Encoding, Expected, FlowKey, ItemKey, Jobs, Key, Kind,
-    MAX_STATUS_FIELDS, MessageId, PlainId, Refusal, RouteHash, RunKey, RunName, SlotKey, Space,
-    digest,
+    CommandState, ContentHash, Encoding, Expected, FlowKey, Jobs, Key, Kind, MAX_STATUS_FIELDS,
+    MessageId, PlainId, Refusal, RouteHash, RunKey, RunName, SlotKey, Space, digest,
 };
 
 /// What is left of a routing key's 255 bytes after `answer.`.
@@ -76,10 +76,7 @@ pub struct FlowMessage {
 impl FlowMessage {
     /// The `x-flowgate-id` header, if this is the content that its slot has at that revision.
     pub fn public_id(&self, revision: i32) -> MessageId {
-        let mut item = self.item.key.under(self.item.route);
-        if revision != 0 {
-            item = ItemKey(digest(&[item.as_bytes(), &revision.to_be_bytes()]));
-        }
+        let item = self.item.key.under(self.item.route).at_revision(revision);
         public_id(self.run, self.kind, item)
     }
 }
@@ -134,26 +131,6 @@ fn status(mut object: Object<'_>) -> Result<Message, Refusal> {
 
 const STATES: &str = "sent, running, completed, failed, timed_out or cancelled";
 
-/// As much as can be read of where a refused message came from.
-#[derive(Clone, Debug, Default)]
-pub struct Origin {
-    pub run: Option<RunName>,
-    pub subject: Option<String>,
-    pub agent_id: Option<String>,
-}
-
-impl Origin {
-    pub fn of(body: &[u8]) -> Self {
-        let Ok(object) = Object::from_body(body) else { return Self::default() };
-        let id = |name| object.id(name).ok().flatten();
-        Self {
-            run: run_name(&object).ok(),
-            subject: ["record_id", "page", "job_id", "command_id"].into_iter().find_map(id),
-            agent_id: id("agent_id"),
-        }
-    }
-}
-
 fn flow_message(
     received: &Received<'_>,
     mut object: Object<'_>,
@@ -205,21 +182,21 @@ fn command_request(
     let ignored: Vec<_> = shapes.ignored_params().iter().map(Special::ignored).collect();
     let params = object
         .get("params")
-        .filter(|params| !json::is_empty_list(params) && !json::is_ignored(&ignored));
-    let mut canonical = Vec::new();
-    json::canonical(params.unwrap_or("{}"), &ignored, 1, &mut canonical)?;
+        .filter(|params| !json::is_empty_list(params) && !canonical::is_ignored(&ignored));
+    let mut form = Vec::new();
+    canonical::write(params.unwrap_or("{}"), &ignored, 1, &mut form)?;
     Ok(CommandRequest {
         id,
         agent_id: required_id(&object, "agent_id")?,
         command_type: required_id(&object, "command_type")?,
-        params: ContentHash(digest(&[&canonical])),
+        params: ContentHash(digest(&[&form])),
         force: flag(&object, "force")?,
         critical: flag(&object, "critical")?,
         answer_to: answer_to.map(String::from),
     })
 }
 
-fn run_name(object: &Object<'_>) -> Result<RunName, Refusal> {
+pub(super) fn run_name(object: &Object<'_>) -> Result<RunName, Refusal> {
     let flow_id = required_id(object, "flow_id")?;
     Ok(RunName::new(flow_id, object.id("run_id")?.unwrap_or_else(RunName::default_run)))
 }
@@ -236,7 +213,7 @@ fn nested<'a>(object: &Object<'a>, name: &str) -> Result<Option<Object<'a>>, Ref
     }
 }
 
-fn parent(object: &Object<'_>) -> Result<Option<RunName>, Refusal> {
+pub(super) fn parent(object: &Object<'_>) -> Result<Option<RunName>, Refusal> {
     let name = nested(object, "parent_run")?.map(|parent| run_name(&parent));
     name.transpose().map_err(|mut refusal| {
         refusal.cause.insert_str(0, "parent_run.");

@@ -5,9 +5,11 @@ use std::cell::LazyCell;
 
 use serde::{Deserialize, Serialize};
 
-use super::json::{self, Object};
+use super::json::Object;
 use super::pointer::OneOrMore;
-use super::{Encoding, FlowKey, Key, Kind, MAX_ID, Pointer, SlotKey, Space, digest, number};
+use super::{
+    Encoding, FlowKey, Key, Kind, MAX_ID, Pointer, SlotKey, Space, canonical, digest, number,
+};
 
 /// Where one part of an id is found.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,9 +94,9 @@ fn json_part(value: &str) -> Option<Cow<'static, [u8]>> {
     if let Ok(digits) = number::whole(value) {
         return Some(digits.into_bytes().into());
     }
-    let mut canonical = Vec::new();
-    json::canonical(value, &[], 1, &mut canonical).ok()?;
-    Some(canonical.into())
+    let mut form = Vec::new();
+    canonical::write(value, &[], 1, &mut form).ok()?;
+    Some(form.into())
 }
 
 /// Text that differs for different bytes, and has no comma of its own. What is long or binary is hashed.

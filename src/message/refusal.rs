@@ -5,9 +5,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 /// The class of a dead letter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, sqlx::Type)]
 #[serde(rename_all = "snake_case")]
-#[value(rename_all = "snake_case")]
+#[sqlx(type_name = "text", rename_all = "snake_case")]
 pub enum Reason {
     Invalid,
     TooLarge,
@@ -23,6 +23,20 @@ pub enum Reason {
 }
 
 impl Reason {
+    pub const ALL: [Self; 11] = [
+        Self::Invalid,
+        Self::TooLarge,
+        Self::UnknownRoute,
+        Self::RunClosed,
+        Self::Failed,
+        Self::Ambiguous,
+        Self::Unroutable,
+        Self::Rejected,
+        Self::Expired,
+        Self::Dropped,
+        Self::CommandEnded,
+    ];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Invalid => "invalid",

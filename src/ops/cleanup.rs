@@ -3,25 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
-use uuid::Uuid;
-
 use super::runs::no_run;
-use super::{BadRequest, Cleanup, Expired, Ops, persist};
+use super::{BadRequest, Cleanup, Error, Expired, Ops, Result, Window, persist};
 use crate::cache::{self, Target};
 use crate::housekeeping::cleanup::{Cleaner, add_swept};
 use crate::housekeeping::expiry::expire;
 use crate::ledger::cleanups::Trigger;
 use crate::ledger::expiry::Expiring;
-use crate::ledger::purge::Doomed;
+use crate::ledger::purge::{RunToPurge, SlotPager};
 use crate::message::{Finished, RunKey, RunName, SlotKey};
 
 impl Ops {
-    /// Newest first, pending ones included.
-    pub async fn cleanups(&self, limit: i64) -> Result<Vec<Cleanup>> {
-        Ok(self.read().await?.list_cleanups(None, limit).await?)
-    }
-
     /// Closes a run, or every run of a flow, at once, as `flow.finished` with `abort` does, and
     /// returns when its keys and rows are gone. A whole flow loses its memory too.
     ///
@@ -45,18 +37,20 @@ impl Ops {
             return self.rehearse(&request).await;
         }
         let store = || async {
-            let mut tx = self.backend.ledger.write().await?;
-            let id = tx.request_cleanup(&request, Trigger::Operator).await?;
+            let mut tx = self.write().await?;
+            let id = tx.request_cleanup(&request, Trigger::Operator, false).await?;
             tx.commit().await.map(|()| id)
         };
-        let id = [persist(store).await?.context("the request was not stored")?];
+        let lost = || Error::Failed("the request is not in the database".to_owned());
+        let id = [persist(store).await?.ok_or_else(lost)?];
         let cleaner = Cleaner::only(&self.backend, &id);
         loop {
             if persist(|| cleaner.close()).await? | persist(|| cleaner.step()).await? {
                 continue;
             }
-            let cleanup = self.read().await?.list_cleanups(Some(&id), 1).await?.pop();
-            match cleanup.context("the request has gone")? {
+            let cleanup =
+                self.read().await?.list_cleanups(Some(&id), Window::ALL).await?.rows.pop();
+            match cleanup.ok_or_else(lost)? {
                 cleanup if cleanup.finished_at.is_some() => return Ok(cleanup),
                 // A worker is taking the next step.
                 _ => tokio::time::sleep(Duration::from_millis(20)).await,
@@ -66,7 +60,7 @@ impl Ops {
 
     /// How many incomplete runs [`cleanup`](Self::cleanup) would close.
     pub async fn incomplete_runs(&self, flow_id: &str, run_id: Option<&str>) -> Result<usize> {
-        Ok(self.doomed(flow_id, run_id).await?.iter().filter(|run| !run.is_complete).count())
+        Ok(self.runs_in_scope(flow_id, run_id).await?.iter().filter(|run| !run.is_complete).count())
     }
 
     /// Does the scheduled expiry now, or on a dry run counts what it would delete.
@@ -89,17 +83,17 @@ impl Ops {
         let is_sweeping = !self.config().cleanup.patterns.is_empty();
         if self.workers_sweep && !is_sweeping {
             let advice = "the workers sweep application keys: pass their cleanup.connections and cleanup.patterns too";
-            bail!(BadRequest(advice.to_owned()));
+            return Err(BadRequest(advice.to_owned()));
         }
         Ok(is_sweeping)
     }
 
-    async fn doomed(&self, flow_id: &str, run_id: Option<&str>) -> Result<Vec<Doomed>> {
+    async fn runs_in_scope(&self, flow_id: &str, run_id: Option<&str>) -> Result<Vec<RunToPurge>> {
         let root = run_id.map(|run_id| RunName::new(flow_id, run_id).key().0);
         Ok(self
             .read()
             .await?
-            .doomed_runs(root.as_slice(), root.is_none().then_some(flow_id))
+            .runs_under(root.as_slice(), root.is_none().then_some(flow_id))
             .await?)
     }
 
@@ -111,13 +105,14 @@ impl Ops {
             run_ids: Vec::from_iter(run_id.clone()),
             is_over: !self.read().await?.has_unclosed_runs(flow_id).await?,
         };
-        let mut cleanup =
-            self.count(self.doomed(flow_id, run_id.as_deref()).await?, Some(own_flow)).await?;
+        let mut cleanup = self
+            .count(self.runs_in_scope(flow_id, run_id.as_deref()).await?, Some(own_flow))
+            .await?;
         if run_id.is_none() {
             cleanup.rows_deleted += self.read().await?.count_memory(flow_id).await?;
         }
         Ok(Cleanup {
-            trigger: "operator".to_owned(),
+            trigger: Trigger::Operator,
             flow_id: Some(flow_id.clone()),
             run_id: run_id.clone(),
             ..cleanup
@@ -132,7 +127,7 @@ impl Ops {
         }
         rows_deleted.insert("expired_slots", tx.count_expired_slots().await?);
         let idle = tx.idle_runs(self.config().flows.expire_after, i64::MAX).await?;
-        let cleanup = self.count(tx.doomed_runs(&idle, None).await?, None).await?;
+        let cleanup = self.count(tx.runs_under(&idle, None).await?, None).await?;
         rows_deleted.extend((cleanup.runs > 0).then_some(("slots", cleanup.rows_deleted)));
         Ok(Expired {
             runs: cleanup.runs,
@@ -143,7 +138,7 @@ impl Ops {
     }
 
     /// Counts the rows and keys of runs, and what a sweep would find for them.
-    async fn count(&self, runs: Vec<Doomed>, own_flow: Option<Target>) -> Result<Cleanup> {
+    async fn count(&self, runs: Vec<RunToPurge>, own_flow: Option<Target>) -> Result<Cleanup> {
         let started = Instant::now();
         let mut cleanup = Cleanup {
             requested_at: chrono::Utc::now(),
@@ -152,8 +147,9 @@ impl Ops {
         };
         let mut targets: BTreeMap<_, _> =
             own_flow.into_iter().map(|target| (target.flow_id.clone(), target)).collect();
-        for Doomed { key, flow_id, run_id, is_over, .. } in runs {
-            self.count_slots(key, &mut cleanup).await?;
+        self.count_slots(SlotPager::new(runs.iter().map(|run| RunKey(run.key))), &mut cleanup)
+            .await?;
+        for RunToPurge { flow_id, run_id, is_over, .. } in runs {
             let target = targets.entry(flow_id.clone()).or_insert(Target {
                 cleanup: 0,
                 flow_id,
@@ -163,7 +159,11 @@ impl Ops {
             target.is_over = is_over;
             target.run_ids.push(run_id);
         }
-        let spared = self.read().await?.namesakes(&Vec::from_iter(targets.keys())).await?;
+        let spared = self
+            .read()
+            .await?
+            .namesakes(&Vec::from_iter(targets.keys().map(String::as_str)))
+            .await?;
         let mut swept =
             cache::sweep(self.config(), &Vec::from_iter(targets.into_values()), &spared, true)
                 .await;
@@ -172,19 +172,15 @@ impl Ops {
         Ok(Cleanup { duration_ms: started.elapsed().as_millis() as i64, ..cleanup })
     }
 
-    async fn count_slots(&self, run: Uuid, cleanup: &mut Cleanup) -> Result<()> {
-        let (mut tx, mut after) = (self.read().await?, Vec::new());
-        loop {
-            let mut slots =
-                tx.peek_slots(run, &after, self.config().cleanup.batch_size.get().into()).await?;
-            cleanup.rows_deleted += slots.len() as i64;
-            let keys = slots.iter().map(|slot| SlotKey::of(RunKey(run), slot)).collect();
-            let Some(last) = slots.pop() else { return Ok(()) };
-            after = last;
+    async fn count_slots(&self, mut slots: SlotPager, cleanup: &mut Cleanup) -> Result<()> {
+        while let Some(names) = slots.next(&mut self.read().await?, self.chunk_size()).await? {
+            cleanup.rows_deleted += names.len() as i64;
+            let keys = names.iter().map(|(run, slot)| SlotKey::of(*run, slot.as_bytes())).collect();
             match self.backend.cache.forget(&[keys], true).await {
                 Ok(keys) => cleanup.keys_deleted += keys.iter().sum::<i64>(),
                 Err(fault) => cleanup.errors.push(fault.to_string()),
             }
         }
+        Ok(())
     }
 }

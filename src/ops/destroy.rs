@@ -1,9 +1,8 @@
 //! Removes a namespace from all three servers.
 
-use anyhow::{Result, bail};
 use serde::Serialize;
 
-use super::{BadRequest, Ops, counted};
+use super::{BadRequest, Error, Ops, Result, counted};
 use crate::housekeeping::lanes::unbind;
 use crate::ledger::SchemaState;
 use crate::message::{Lane, Queue};
@@ -39,7 +38,7 @@ impl Ops {
         // Only the broker knows of a worker that is frozen, or of another version.
         let mut workers = usize::from(backlog.iter().any(|queue| queue.consumers > 0));
         if found.schema && state != SchemaState::Older {
-            state.check()?;
+            state.check().map_err(Error::failed)?;
             let mut tx = self.read().await?;
             workers = workers.max(tx.live_workers().await?.len());
             found.dead_letters = tx.outstanding().await?.dead_letters;
@@ -48,7 +47,7 @@ impl Ops {
         }
         if workers > 0 {
             let running = counted(workers as u64, "worker");
-            bail!(BadRequest(format!(
+            return Err(BadRequest(format!(
                 "namespace {} has {running} running: stop them first",
                 config.namespace
             )));

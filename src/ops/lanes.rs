@@ -1,10 +1,9 @@
 //! The lanes: who owns each, what waits in it, and removing one.
 
-use anyhow::{Result, bail};
 use futures_util::future::try_join_all;
 use serde::Serialize;
 
-use super::{BadRequest, NotFound, Ops, counted, persist};
+use super::{BadRequest, NotFound, Ops, Result, counted, persist};
 use crate::broker::Link;
 use crate::fault::Fault;
 use crate::housekeeping::lanes::{drop_stray_ticks, left_behind, partitions, unbind};
@@ -133,13 +132,12 @@ impl Ops {
     /// Deletes the queues and exchanges of a lane that has left the settings and has no messages.
     /// What it remembers expires by itself, and its dead letters stay.
     pub async fn remove_lane(&self, name: &str, dry_run: bool) -> Result<()> {
-        let (link, mut tx) =
-            (self.backend.broker.connect("remove").await?, self.backend.ledger.write().await?);
+        let (link, mut tx) = (self.backend.broker.connect("remove").await?, self.write().await?);
         let Some(lane) = tx.lock_added_lane(name).await? else {
-            bail!(NotFound(format!("the settings have never added a lane {name}")));
+            return Err(NotFound(format!("the settings have never added a lane {name}")));
         };
         if lane.is_served {
-            bail!(BadRequest(format!(
+            return Err(BadRequest(format!(
                 "take lane {name} out of the settings and restart the workers first"
             )));
         }
@@ -153,7 +151,7 @@ impl Ops {
         self.check_empty(&mut tx, &link, &partitions).await?;
         for partition in &partitions {
             if !tx.delete_partition(&partition.name).await? {
-                bail!(Fault::Raced);
+                return Err(Fault::Raced.into());
             }
             link.delete_lane_queues(partition).await?;
         }
@@ -179,7 +177,10 @@ impl Ops {
         messages += own.map(|outbox| outbox.waiting().unsigned_abs()).sum::<u64>();
         if messages > 0 {
             let advice = "put it back in the settings until they are through";
-            bail!(BadRequest(format!("the lane has {}: {advice}", counted(messages, "message"))));
+            return Err(BadRequest(format!(
+                "the lane has {}: {advice}",
+                counted(messages, "message")
+            )));
         }
         Ok(())
     }

@@ -2,16 +2,19 @@
 
 use std::borrow::Cow;
 
-use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{BadRequest, Fate, LetterFilter, LetterGroup, LetterRow, NotFound, Ops, persist};
-use crate::broker::Envelope;
+use super::replay::lane_for;
+use super::{
+    BadRequest, Fate, LetterFilter, LetterGroup, LetterRow, Listed, NotFound, Ops, Outcome, Result,
+    Window, persist,
+};
+use crate::admission;
 use crate::ledger::audit::{About, Entry, Happening};
-use crate::ledger::letters::StoredLetter;
-use crate::message::{Kind, Origin};
+use crate::ledger::letter_lists::StoredLetter;
+use crate::message::Kind;
 
 /// Letters in one transaction, by count and by bytes.
 const CHUNK_LETTERS: usize = 1000;
@@ -46,13 +49,15 @@ impl Selection {
     pub fn count(&self) -> usize {
         self.chunks.iter().map(Vec::len).sum()
     }
-}
 
-pub(super) fn envelope(letter: &mut StoredLetter) -> Result<Envelope> {
-    let envelope = Envelope::unpack(&letter.properties, std::mem::take(&mut letter.body));
-    envelope.with_context(|| {
-        format!("the stored properties of dead letter {} are damaged", letter.row.id)
-    })
+    /// Keeps only the oldest.
+    pub fn truncate(&mut self, mut count: usize) {
+        for chunk in &mut self.chunks {
+            chunk.truncate(count);
+            count -= chunk.len();
+        }
+        self.chunks.retain(|chunk| !chunk.is_empty());
+    }
 }
 
 impl Letter {
@@ -62,11 +67,8 @@ impl Letter {
     }
 }
 
-impl TryFrom<StoredLetter> for Letter {
-    type Error = anyhow::Error;
-
-    fn try_from(mut stored: StoredLetter) -> Result<Self> {
-        let envelope = envelope(&mut stored)?;
+impl From<StoredLetter> for Letter {
+    fn from(StoredLetter { row, envelope, .. }: StoredLetter) -> Self {
         let properties = envelope.describe();
         let body_unpacked = match envelope.readable_body() {
             Cow::Owned(unpacked) => String::from_utf8(unpacked).ok(),
@@ -76,14 +78,18 @@ impl TryFrom<StoredLetter> for Letter {
             Ok(text) => (Some(text), None),
             Err(binary) => (None, Some(BASE64_STANDARD.encode(binary.as_bytes()))),
         };
-        Ok(Self { row: stored.row, properties, body, body_base64, body_unpacked })
+        Self { row, properties, body, body_base64, body_unpacked }
     }
 }
 
 impl Ops {
     /// Newest first.
-    pub async fn letters(&self, filter: &LetterFilter, limit: i64) -> Result<Vec<LetterRow>> {
-        Ok(self.read().await?.list_letters(filter, limit).await?)
+    pub async fn letters(
+        &self,
+        filter: &LetterFilter,
+        window: Window,
+    ) -> Result<Listed<LetterRow>> {
+        Ok(self.read().await?.list_letters(filter, window).await?)
     }
 
     /// By reason and cause, the largest group first.
@@ -92,15 +98,15 @@ impl Ops {
     }
 
     pub async fn letter(&self, id: i64) -> Result<Letter> {
-        let stored = self.read().await?.load_letters(&[id], false).await?.pop();
-        stored.ok_or_else(|| NotFound(format!("there is no dead letter {id}")))?.try_into()
+        let stored = self.read().await?.load_letters(&[id]).await?.pop();
+        stored.map(Letter::from).ok_or_else(|| no_letter(id))
     }
 
     /// An empty filter selects nothing by accident: it needs `all`.
     pub async fn select(&self, filter: &LetterFilter, all: bool) -> Result<Selection> {
         if !all && *filter == LetterFilter::default() {
-            bail!(BadRequest(
-                "say which letters: by id, by a filter such as the reason, or all".to_owned()
+            return Err(BadRequest(
+                "say which letters: by id, by a filter such as the reason, or all".to_owned(),
             ));
         }
         let sizes = self.read().await?.letter_sizes(filter).await?;
@@ -123,17 +129,19 @@ impl Ops {
     }
 
     /// Hands over each letter whole, holding only a chunk in memory.
-    pub async fn export(
+    pub async fn export<E: From<super::Error>>(
         &self,
         selection: &Selection,
-        mut each: impl FnMut(Letter) -> Result<()>,
-    ) -> Result<()> {
+        mut each: impl FnMut(Letter) -> Result<(), E>,
+    ) -> Result<(), E> {
         for chunk in &selection.chunks {
-            let letters = self.read().await?.load_letters(chunk, false).await?;
-            letters.into_iter().try_for_each(|letter| each(letter.try_into()?))?;
+            let load = async { self.read().await?.load_letters(chunk).await };
+            for letter in load.await.map_err(super::Error::from)? {
+                each(letter.into())?;
+            }
         }
         match selection.absent.first() {
-            Some(id) => Err(NotFound(format!("there is no dead letter {id}")).into()),
+            Some(&id) => Err(no_letter(id).into()),
             None => Ok(()),
         }
     }
@@ -148,37 +156,44 @@ impl Ops {
         let mut fates: Vec<_> = selection.absent.iter().copied().map(Fate::gone).collect();
         for chunk in &selection.chunks {
             let discarded = persist(|| self.discard_chunk(chunk, dry_run)).await?;
-            fates.extend(Fate::complete(chunk, discarded));
+            fates.extend(Fate::for_each_of(chunk, discarded));
             progress(chunk.len());
         }
         Ok(fates)
     }
 
     async fn discard_chunk(&self, ids: &[i64], dry_run: bool) -> crate::fault::Result<Vec<Fate>> {
-        let mut tx = self.backend.ledger.write().await?;
-        let mut letters = tx.load_letters(ids, true).await?;
-        let origin =
-            |letter| envelope(letter).map(|envelope| Origin::of(&envelope.readable_body()));
-        let abouts: Vec<_> = letters
-            .iter_mut()
-            .map(|letter| About::from(origin(letter).unwrap_or_default()))
-            .collect();
+        let mut tx = self.write().await?;
+        let letters = tx.lock_letters(ids).await?;
+        let about = |letter: &StoredLetter| {
+            let lane = lane_for(self.config(), &letter.row, &letter.row.routing_key);
+            let origin = admission::origin(&letter.envelope, &lane, self.config());
+            About { lane: letter.row.lane.clone().map(Into::into), ..origin.into() }
+        };
+        let abouts: Vec<_> = letters.iter().map(about).collect();
         let entries = letters.iter().zip(&abouts).map(|(StoredLetter { row, .. }, about)| Entry {
-            what: Happening::Discarded(Kind::of(&row.routing_key)),
+            what: Happening::Discarded(
+                row.lane.as_ref().map(|_| Kind::Plain).or(Kind::of(&row.routing_key)),
+            ),
             about,
-            detail: Some(format!("dead letter {} ({}): {}", row.id, row.reason, row.detail)),
+            detail: Some(format!(
+                "dead letter {} ({}): {}",
+                row.id,
+                row.reason.as_str(),
+                row.detail
+            )),
         });
         if !dry_run {
             tx.audit(&Vec::from_iter(entries)).await?;
             tx.delete_letters(ids).await?;
             tx.commit().await?;
         }
-        let fate = |letter: &StoredLetter| Fate {
-            id: letter.row.id,
-            outcome: "discarded",
-            reason: "operator",
-            detail: None,
-        };
+        let fate =
+            |letter: &StoredLetter| Fate::new(letter.row.id, Outcome::Discarded, "operator", None);
         Ok(letters.iter().map(fate).collect())
     }
+}
+
+fn no_letter(id: i64) -> super::Error {
+    NotFound(format!("there is no dead letter {id}; it may have been replayed or discarded"))
 }

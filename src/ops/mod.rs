@@ -1,7 +1,7 @@
 //! What an operator can ask or do. The command line and the dashboard both call these.
 //!
 //! ```no_run
-//! # async fn example() -> anyhow::Result<()> {
+//! # async fn example() -> flowgate::ops::Result<()> {
 //! use flowgate::{config::Sources, ops::Ops};
 //!
 //! let ops = Ops::connect(&Sources::from_env()).await?;
@@ -10,9 +10,16 @@
 //! # Ok(()) }
 //! ```
 
+mod changes;
 mod cleanup;
+mod cleanups;
 mod destroy;
 pub(crate) mod doctor;
+mod erase;
+mod error;
+mod fate;
+mod follow;
+mod forget;
 mod lanes;
 mod letters;
 mod outbox;
@@ -25,46 +32,42 @@ mod words;
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-
 pub use destroy::Destroyed;
+pub use erase::Erased;
+pub use error::{Error, Result};
+pub use fate::Fate;
+pub use forget::{Forget, Forgotten};
 pub use lanes::{Backlog, LaneView};
 pub use letters::{Letter, Selection};
 pub use outbox::LaneOutbox;
-pub use replay::{Edit, Fate};
-pub use runs::RunView;
+pub use replay::{Edit, Replay};
+pub use runs::{RunLetters, RunView};
 pub use stats::Stats;
 pub(crate) use words::counted;
 
+use self::Error::{BadRequest, NotFound};
 use crate::backend::Backend;
 use crate::config::{Config, Sources};
 use crate::fault::{self, Fault};
 pub use crate::housekeeping::expiry::Expired;
-pub use crate::ledger::audit::{AuditFilter, AuditRow, Original};
-pub use crate::ledger::cleanups::Cleanup;
+pub use crate::ledger::changes::FateGroup;
+pub use crate::ledger::cleanups::{Cleanup, Trigger};
 pub use crate::ledger::commands::{CommandFilter, CommandRow};
-pub use crate::ledger::letters::{LetterFilter, LetterGroup, LetterRow};
+pub use crate::ledger::figures::{Bucket, Holding, Outstanding, Source};
+pub use crate::ledger::history::{AuditFilter, AuditRow, Original};
+pub use crate::ledger::letter_lists::{LetterFilter, LetterGroup, LetterRow};
 pub use crate::ledger::outbox::Settlement;
 pub use crate::ledger::parked::ParkedKey;
-pub use crate::ledger::runs::{RunFilter, RunState};
-pub use crate::ledger::stats::{Bucket, Holding, Outstanding, Source};
-use crate::ledger::{Ledger, SchemaState, Tx};
+pub use crate::ledger::run_lists::{Gap, RunFilter};
+pub use crate::ledger::tallies::Dimension;
+use crate::ledger::{Ledger, SchemaState, Share, Tx};
+pub use crate::ledger::{Listed, Window};
 use crate::retry::Backoff;
+use crate::rules::Span;
+pub use crate::rules::{Outcome, RunState};
 
-/// An operator's queries get connections of their own, so they cannot starve a worker's.
-const CONNECTIONS: u32 = 4;
 /// How long a change keeps trying while a lock or a full queue is in its way.
 const PATIENCE: Duration = Duration::from_secs(30);
-
-/// The thing that was asked for does not exist.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct NotFound(pub String);
-
-/// The request makes no sense as it stands.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct BadRequest(pub String);
 
 /// One namespace, as an operator sees it.
 pub struct Ops {
@@ -78,25 +81,29 @@ impl Ops {
     ///
     /// The rules and retentions that `sources` leave unset are those of the running workers.
     pub async fn connect(sources: &Sources) -> Result<Self> {
-        let ledger = Ledger::new(&sources.load()?, 1)?;
-        ledger.schema_state().await?.check()?;
+        let ledger = open_ledger(sources)?;
+        ledger.schema_state().await?.check().map_err(Error::failed)?;
         let mut rules = ledger.read().await?.stored_rules().await?;
         let patterns =
             rules.pointer_mut("/cleanup/patterns").and_then(|patterns| patterns.as_array_mut());
         let workers_sweep = patterns.is_some_and(|patterns| !std::mem::take(patterns).is_empty());
-        Ok(Self { workers_sweep, ..Self::new(sources.load_with(rules)?)? })
+        let config = sources.load_with(rules).map_err(Error::of_settings)?;
+        Ok(Self { workers_sweep, ..Self::new(config, Share::TERMINAL)? })
     }
 
     /// The same for a namespace whose schema may be missing or out of date.
     pub(crate) async fn connect_to_any(sources: &Sources) -> Result<Self> {
-        match Ledger::new(&sources.load()?, 1)?.schema_state().await? {
+        match open_ledger(sources)?.schema_state().await? {
             SchemaState::Current => Self::connect(sources).await,
-            _ => Self::new(sources.load()?),
+            _ => Self::new(sources.load().map_err(Error::of_settings)?, Share::TERMINAL),
         }
     }
 
-    pub(crate) fn new(config: Config) -> Result<Self> {
-        Ok(Self { backend: Backend::new(config, CONNECTIONS)?, workers_sweep: false })
+    pub(crate) fn new(config: Config, share: Share) -> Result<Self> {
+        Ok(Self {
+            backend: Backend::new(config, share).map_err(Error::of_settings)?,
+            workers_sweep: false,
+        })
     }
 
     pub fn config(&self) -> &Config {
@@ -104,18 +111,38 @@ impl Ops {
     }
 
     /// Newest first, with the original of each duplicate.
-    pub async fn audit(&self, filter: &AuditFilter, limit: i64) -> Result<Vec<AuditRow>> {
-        Ok(self.read().await?.history(filter, limit).await?)
+    pub async fn audit(&self, filter: &AuditFilter, window: Window) -> Result<Listed<AuditRow>> {
+        Ok(self.read().await?.history(filter, window).await?)
     }
 
     /// Newest first.
-    pub async fn commands(&self, filter: &CommandFilter, limit: i64) -> Result<Vec<CommandRow>> {
-        Ok(self.read().await?.list_commands(filter, limit).await?)
+    pub async fn commands(
+        &self,
+        filter: &CommandFilter,
+        window: Window,
+    ) -> Result<Listed<CommandRow>> {
+        Ok(self.read().await?.list_commands(filter, window).await?)
     }
 
     async fn read(&self) -> fault::Result<Tx> {
         self.backend.ledger.read().await
     }
+
+    async fn write(&self) -> fault::Result<Tx> {
+        self.backend.ledger.write().await
+    }
+
+    /// Rows that one transaction changes.
+    fn chunk_size(&self) -> i64 {
+        self.config().cleanup.batch_size.get().into()
+    }
+}
+
+fn open_ledger(sources: &Sources) -> Result<Ledger> {
+    sources
+        .load()
+        .and_then(|config| Ledger::new(&config, Share::TERMINAL))
+        .map_err(Error::of_settings)
 }
 
 /// Tries a transaction again while it only meets contention.
@@ -133,9 +160,14 @@ async fn persist<T, F: Future<Output = fault::Result<T>>>(
     }
 }
 
-pub(crate) fn check_routing_key(key: &str) -> Result<(), BadRequest> {
+pub(crate) fn check_routing_key(key: &str) -> Result<()> {
     if key.len() > usize::from(u8::MAX) || key.contains('\0') {
         return Err(BadRequest("a routing key has at most 255 bytes, and no NUL".to_owned()));
     }
     Ok(())
+}
+
+/// A dry run does the same work, and rolls it back.
+async fn commit_unless(dry_run: bool, tx: Tx) -> fault::Result<()> {
+    if dry_run { Ok(()) } else { tx.commit().await }
 }

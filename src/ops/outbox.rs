@@ -2,10 +2,9 @@
 
 use std::time::SystemTime;
 
-use anyhow::{Result, bail};
 use serde::Serialize;
 
-use super::{NotFound, Ops, ParkedKey, Settlement, counted, persist};
+use super::{NotFound, Ops, ParkedKey, Result, Settlement, commit_unless, counted, persist};
 use crate::admission::{self, Input};
 use crate::fault;
 use crate::ledger::Tx;
@@ -73,12 +72,9 @@ impl Ops {
         let mut messages = 0;
         for lane in self.lanes_named(lane).await? {
             let resend = || async {
-                let mut tx = self.backend.ledger.write().await?;
+                let mut tx = self.write().await?;
                 let count = tx.resend_receipted(&lane, None, since.map(|since| since.0)).await?;
-                if !dry_run {
-                    tx.commit().await?;
-                }
-                Ok(count)
+                commit_unless(dry_run, tx).await.map(|()| count)
             };
             messages += persist(resend).await?;
         }
@@ -96,16 +92,15 @@ impl Ops {
                 dropped += std::mem::take(&mut left);
             }
             while left > 0 {
-                let count = persist(|| async {
-                    self.drop_chunk(self.backend.ledger.write().await?, &lane, key).await
-                })
-                .await?;
+                let count =
+                    persist(|| async { self.drop_chunk(self.write().await?, &lane, key).await })
+                        .await?;
                 dropped += count;
                 left = if count == 0 { 0 } else { left - count };
             }
         }
         if dropped == 0 {
-            bail!(NotFound(format!("nothing is parked under {key:?}")));
+            return Err(NotFound(format!("nothing is parked under {key:?}")));
         }
         Ok(dropped)
     }
@@ -116,7 +111,7 @@ impl Ops {
             self.read().await?.lanes().await?.into_iter().map(|lane| lane.name).collect();
         lanes.retain(|lane| name.is_none_or(|name| name == lane.as_str() || name == lane.whole()));
         if lanes.is_empty() {
-            bail!(NotFound(format!("there is no lane {}", name.unwrap_or_default())));
+            return Err(NotFound(format!("there is no lane {}", name.unwrap_or_default())));
         }
         Ok(lanes)
     }

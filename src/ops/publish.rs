@@ -164,7 +164,7 @@ impl Publisher {
                 }
             }
         };
-        persist(send).await
+        Ok(persist(send).await?)
     }
 
     pub async fn close(self) {

@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use super::{BadRequest, NotFound, Ops, RunFilter, RunState, persist};
+use super::{
+    BadRequest, Error, Gap, LetterFilter, Listed, NotFound, Ops, Result, RunFilter, RunState,
+    Window, persist,
+};
+use crate::ledger::Tx;
 use crate::ledger::audit::{About, Entry, Happening};
 use crate::message::event::{Missing, Progress};
 use crate::message::{Expected, Jobs, RunName};
@@ -33,7 +36,25 @@ pub struct RunView {
     /// Up to 100, the incomplete ones first. A list leaves them out.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub subflow_runs: Vec<RunView>,
+    /// There are more subflows than those.
+    pub has_more_subflows: bool,
+    /// A list leaves them out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dead_letters: Option<RunLetters>,
 }
+
+/// How many dead letters concern a run.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct RunLetters {
+    pub own: i64,
+    /// Of its subflows, at any depth. That includes a subflow whose every message was refused.
+    pub of_subflows: i64,
+    /// They name no run, and came while this one was open.
+    pub unnamed: i64,
+}
+
+/// A line of blockers names this many gaps of each kind.
+const GAPS_NAMED: usize = 12;
 
 impl From<Run> for RunView {
     fn from(run: Run) -> Self {
@@ -50,6 +71,8 @@ impl From<Run> for RunView {
             closed_at: run.closed_at,
             forced: run.forced,
             subflow_runs: Vec::new(),
+            has_more_subflows: false,
+            dead_letters: None,
         }
     }
 }
@@ -72,6 +95,13 @@ impl RunView {
         all.into_iter().filter(|(_, had, wanted)| *had > 0 || wanted.is_some()).collect()
     }
 
+    /// Whether [`blockers`](Self::blockers) leaves out some of the gaps.
+    pub fn has_more_gaps(&self) -> bool {
+        self.missing
+            .iter()
+            .any(|missing| missing.seq_gaps.len().max(missing.page_gaps.len()) > GAPS_NAMED)
+    }
+
     /// What keeps it from completing, a phrase each.
     pub fn blockers(&self) -> Vec<String> {
         let Some(missing) = &self.missing else { return Vec::new() };
@@ -88,7 +118,7 @@ impl RunView {
             let range = |&[from, to]: &[u64; 2]| {
                 if from == to { from.to_string() } else { format!("{from}-{to}") }
             };
-            let mut ranges: Vec<_> = gaps.iter().take(12).map(range).collect();
+            let mut ranges: Vec<_> = gaps.iter().take(GAPS_NAMED).map(range).collect();
             ranges.extend((gaps.len() > ranges.len()).then(|| "…".to_owned()));
             phrases.extend(
                 (!gaps.is_empty()).then(|| format!("{what} {} not seen", ranges.join(", "))),
@@ -103,25 +133,39 @@ impl RunView {
 
 impl Ops {
     /// Newest first.
-    pub async fn runs(&self, filter: &RunFilter, limit: i64) -> Result<Vec<RunView>> {
-        let mut tx = self.read().await?;
-        let mut runs: Vec<RunView> =
-            tx.list_runs(filter, limit).await?.into_iter().map(RunView::from).collect();
-        let mut open: Vec<_> =
-            runs.iter_mut().filter_map(|run| Some((&run.name, run.missing.as_mut()?))).collect();
-        let counts = tx.count_letters(&Vec::from_iter(open.iter().map(|run| run.0))).await?;
-        open.iter_mut()
-            .zip(counts)
-            .for_each(|((_, missing), count)| missing.dead_letters = count.unsigned_abs());
-        Ok(runs)
+    pub async fn runs(&self, filter: &RunFilter, window: Window) -> Result<Listed<RunView>> {
+        list_runs(&mut self.read().await?, filter, window).await
     }
 
     pub async fn run(&self, name: &RunName) -> Result<RunView> {
         let mut tx = self.read().await?;
         let run = tx.find_run(name).await?.ok_or_else(|| no_run(name))?;
         let missing = if run.completed_at.is_none() { Some(tx.missing(&run).await?) } else { None };
-        let subflow_runs = tx.subflows(name).await?.into_iter().map(RunView::from).collect();
-        Ok(RunView { missing, subflow_runs, ..run.into() })
+        let subflows = list_runs(&mut tx, &RunFilter::under(name), Window::default()).await?;
+        let (own, mut counts) = (LetterFilter::of_run(name), Vec::new());
+        for (subflows, unnamed) in [(false, false), (true, false), (false, true)] {
+            let groups =
+                tx.letter_groups(&LetterFilter { subflows, unnamed, ..own.clone() }).await?;
+            counts.push(groups.iter().map(|group| group.count).sum::<i64>());
+        }
+        Ok(RunView {
+            missing,
+            has_more_subflows: subflows.next.is_some(),
+            subflow_runs: subflows.rows,
+            dead_letters: Some(RunLetters {
+                own: counts[0],
+                of_subflows: counts[1] - counts[0],
+                unnamed: counts[2],
+            }),
+            ..run.into()
+        })
+    }
+
+    /// The `seq` and page numbers that a run lacks.
+    pub async fn gaps(&self, name: &RunName, window: Window) -> Result<Listed<Gap>> {
+        let mut tx = self.read().await?;
+        let run = tx.find_run(name).await?.ok_or_else(|| no_run(name))?;
+        Ok(tx.list_gaps(&run, window).await?)
     }
 
     /// Returns once the run has completed or been closed. It need not exist yet.
@@ -139,7 +183,7 @@ impl Ops {
     pub async fn complete(&self, name: &RunName) -> Result<RunView> {
         let key = name.key();
         let force = || async {
-            let mut tx = self.backend.ledger.write().await?;
+            let mut tx = self.write().await?;
             let mut runs = tx.lock_existing_runs(&[key]).await?;
             let (before, is_closed) = (runs.get(key).map(RunState::of), runs.is_closed(key));
             if is_closed || !matches!(before, Some(RunState::Open | RunState::Stalled)) {
@@ -154,11 +198,22 @@ impl Ops {
         };
         match persist(force).await?.ok_or_else(|| no_run(name))? {
             RunState::Open | RunState::Stalled => self.run(name).await,
-            state => bail!(BadRequest(format!("run {name} is already {}", state.as_str()))),
+            state => Err(BadRequest(format!("run {name} is already {}", state.as_str()))),
         }
     }
 }
 
-pub(super) fn no_run(name: &RunName) -> NotFound {
+async fn list_runs(tx: &mut Tx, filter: &RunFilter, window: Window) -> Result<Listed<RunView>> {
+    let mut listed = tx.list_runs(filter, window).await?.map(RunView::from);
+    let counts = tx.count_letters(&Vec::from_iter(listed.rows.iter().map(|run| &run.name))).await?;
+    for (run, count) in listed.rows.iter_mut().zip(counts) {
+        if let Some(missing) = &mut run.missing {
+            missing.dead_letters = count.unsigned_abs();
+        }
+    }
+    Ok(listed)
+}
+
+pub(super) fn no_run(name: &RunName) -> Error {
     NotFound(format!("there is no run {name}"))
 }

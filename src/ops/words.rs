@@ -1,6 +1,6 @@
 //! Phrases that the command line and the dashboard share.
 
-use super::{AuditRow, Cleanup, Source};
+use super::{AuditRow, Cleanup, Forgotten, Source};
 
 /// `1 record`, `1,200 records`.
 pub fn counted(count: u64, noun: &str) -> String {
@@ -33,7 +33,7 @@ impl AuditRow {
         let Some(original) = &self.duplicate_of else { return rule };
         let run =
             original.run_id.as_ref().map(|run_id| format!(" in run {run_id}")).unwrap_or_default();
-        format!("{rule} (row {}{run}, {})", original.id, original.at.format("%F %T"))
+        format!("{rule} (row {}{run}, {})", original.id, original.at.format("%F %T UTC"))
     }
 }
 
@@ -45,6 +45,13 @@ impl Cleanup {
             (Some(flow_id), None) => format!("{flow_id}, all runs"),
             (None, _) => "old rows".to_owned(),
         }
+    }
+}
+
+impl Forgotten {
+    pub(crate) fn in_words(&self) -> String {
+        let (ids, slots) = (self.ids.unsigned_abs(), self.slots.unsigned_abs());
+        format!("{} and {} of open runs", counted(ids, "remembered id"), counted(slots, "slot"))
     }
 }
 

@@ -41,6 +41,18 @@ pub enum Output<'a> {
     EventAgain(Box<Event>, Outgoing<'a>),
 }
 
+impl Output<'_> {
+    /// The `x-flowgate-id` of a message that came in, as opposed to an event that flowgate makes now.
+    pub fn forwarded_as(&self) -> Option<&str> {
+        match self {
+            Self::Message(_, Entry { message, .. }) | Self::EventAgain(_, message) => {
+                message.public_id()
+            }
+            Self::RunEvent(_) | Self::Event(..) => None,
+        }
+    }
+}
+
 impl From<RunEvent> for Output<'_> {
     fn from(event: RunEvent) -> Self {
         Self::RunEvent(event.into())

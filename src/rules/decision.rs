@@ -1,5 +1,6 @@
 //! What becomes of a message, and the audit trail's words for it.
 
+use super::Outcome;
 use crate::message::Refusal;
 
 /// The answer for one message.
@@ -56,14 +57,13 @@ pub enum NoEffect {
 }
 
 impl Decision {
-    /// The audit trail's `outcome`.
-    pub fn outcome(&self) -> &'static str {
+    pub fn outcome(&self) -> Outcome {
         match self {
-            Self::Forward(_) => "forwarded",
-            Self::Duplicate(_) => "duplicate",
-            Self::Apply => "applied",
-            Self::Ignore(_) => "ignored",
-            Self::DeadLetter(_) => "dead_letter",
+            Self::Forward(_) => Outcome::Forwarded,
+            Self::Duplicate(_) => Outcome::Duplicate,
+            Self::Apply => Outcome::Applied,
+            Self::Ignore(_) => Outcome::Ignored,
+            Self::DeadLetter(_) => Outcome::DeadLetter,
         }
     }
 

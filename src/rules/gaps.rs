@@ -1,16 +1,19 @@
 //! The numbers that a run has skipped.
 
 /// Collects the gaps in an ascending series that starts at 0 or 1.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Gaps {
     ranges: Vec<[u64; 2]>,
+    most: usize,
     /// The first number of the series and the latest one seen.
     span: Option<(u64, u64)>,
 }
 
 impl Gaps {
-    /// How many ranges are reported.
-    pub const MOST: usize = 100;
+    /// It keeps the first `most` ranges.
+    pub fn new(most: usize) -> Self {
+        Self { ranges: Vec::new(), most, span: None }
+    }
 
     pub fn push(&mut self, number: u64) {
         let first = self.span.map_or(number.min(1), |(first, _)| first);
@@ -22,7 +25,7 @@ impl Gaps {
     }
 
     pub fn is_full(&self) -> bool {
-        self.ranges.len() == Self::MOST
+        self.ranges.len() == self.most
     }
 
     /// The gaps in a series of `total` numbers. Numbers that run past the total are offsets or
@@ -51,7 +54,7 @@ mod tests {
             (vec![], Some(2), vec![]),
             (vec![0, 100, 200], Some(4), vec![]),
         ] {
-            let mut gaps = Gaps::default();
+            let mut gaps = Gaps::new(100);
             numbers.iter().for_each(|&number| gaps.push(number));
             assert_eq!(gaps.finish(total), wanted, "{numbers:?}");
         }

@@ -27,8 +27,42 @@ pub struct Run {
     pub closed_at: Option<DateTime<Utc>>,
     /// Version 1 began it.
     pub has_keyless_slots: bool,
+    /// An operator has erased an id that it had.
+    pub has_erased_slots: bool,
     /// It has no run id and was closed for idleness, so it begins anew once it has been cleaned.
     pub restarts: bool,
+}
+
+/// Where a run stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunState {
+    Open,
+    Stalled,
+    Completed,
+    Closed,
+}
+
+impl RunState {
+    pub const ALL: [Self; 4] = [Self::Open, Self::Stalled, Self::Completed, Self::Closed];
+
+    pub(crate) fn of(run: &Run) -> Self {
+        match run {
+            Run { closed_at: Some(_), .. } => Self::Closed,
+            Run { completed_at: Some(_), .. } => Self::Completed,
+            Run { stalled_at: Some(at), active_at, .. } if at >= active_at => Self::Stalled,
+            _ => Self::Open,
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Open => "open",
+            Self::Stalled => "stalled",
+            Self::Completed => "completed",
+            Self::Closed => "closed",
+        }
+    }
 }
 
 /// A run's counters, stored as JSON.
@@ -79,6 +113,7 @@ impl Run {
             stalled_at: None,
             closed_at: None,
             has_keyless_slots: false,
+            has_erased_slots: false,
             restarts: false,
         }
     }
@@ -88,6 +123,7 @@ impl Run {
             in_subflow: self.parent.is_some(),
             is_endless: self.name.is_default() && self.expected.is_none(),
             has_keyless_slots: self.has_keyless_slots,
+            has_erased_slots: self.has_erased_slots,
         }
     }
 

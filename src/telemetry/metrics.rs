@@ -12,7 +12,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
 use crate::fault::Server;
-use crate::ledger::stats::Outstanding;
+use crate::ledger::figures::Outstanding;
 
 /// Command types beyond this many share the label `other`.
 const COMMAND_TYPES: usize = 50;
@@ -47,6 +47,8 @@ pub struct Metrics {
 #[derive(Default)]
 pub struct Gauges {
     pub ready: bool,
+    /// Every server answered in time.
+    pub is_complete: bool,
     pub depths: Vec<(String, u32)>,
     /// Each added lane, and whether it has a problem.
     pub lane_problems: Vec<(String, bool)>,
@@ -179,6 +181,11 @@ pub fn render(gauges: Gauges) -> Result<String, std::fmt::Error> {
         "ready",
         "Whether this worker is consuming",
         ConstGauge::new(i64::from(gauges.ready)),
+    );
+    live.register(
+        "scrape_complete",
+        "Whether every gauge could be read in time",
+        ConstGauge::new(i64::from(gauges.is_complete)),
     );
     let depths = add(
         &mut live,

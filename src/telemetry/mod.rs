@@ -54,7 +54,7 @@ pub fn messages_judged<'a>(messages: impl Iterator<Item = Admitted<'a>>, started
     let (mut counts, mut letters) = (HashMap::new(), HashMap::new());
     for message in messages {
         *counts
-            .entry((message.lane, Kind::word(message.kind), message.decision.outcome()))
+            .entry((message.lane, Kind::word(message.kind), message.decision.outcome().as_str()))
             .or_insert(0) += 1;
         if let Decision::DeadLetter(refusal) = message.decision {
             letters.entry(refusal.reason.as_str()).or_insert((0, refusal)).0 += 1;
@@ -129,13 +129,13 @@ fn command_skipped(level: LogLevel, skipped: &Skipped) {
 }
 
 pub fn cleanup_finished(cleanup: &Cleanup) {
-    let by_trigger = labels([("trigger", cleanup.trigger.clone())]);
+    let by_trigger = labels([("trigger", cleanup.trigger.as_str())]);
     METRICS.cleanup_seconds.get_or_create(&by_trigger).observe(cleanup.duration_ms as f64 / 1000.0);
     METRICS.cleanup_keys.get_or_create(&by_trigger).inc_by(cleanup.keys_deleted.unsigned_abs());
     METRICS.cleanup_rows.get_or_create(&by_trigger).inc_by(cleanup.rows_deleted.unsigned_abs());
     METRICS.cleanup_errors.get_or_create(&by_trigger).inc_by(cleanup.errors.len() as u64);
     info!(
-        trigger = cleanup.trigger,
+        trigger = cleanup.trigger.as_str(),
         flow_id = cleanup.flow_id,
         run_id = cleanup.run_id,
         runs = cleanup.runs,

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{Span, SpanKind, TraceContextExt, Tracer, TracerProvider};
 use opentelemetry::{Context, KeyValue};
-use opentelemetry_otlp::{SpanExporter, WithExportConfig};
+use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
@@ -21,21 +21,46 @@ static TRACER: OnceLock<SdkTracer> = OnceLock::new();
 pub struct Traces(SdkTracerProvider);
 
 impl Traces {
-    /// `collector` is the base URL of an OTLP/HTTP receiver.
-    pub fn start(collector: &url::Url) -> anyhow::Result<Self> {
-        let endpoint = format!(
-            "{}/v1/traces",
-            collector.as_str().trim_end_matches('/').trim_end_matches("/v1/traces")
-        );
+    /// `collector` is the base URL of an OTLP/HTTP receiver. Without it, the `OTEL_*` variables may name one.
+    pub fn start(collector: Option<&url::Url>) -> anyhow::Result<Option<Self>> {
+        let is_named = collector.is_some() || exporter_variable("ENDPOINT").is_some();
+        let is_off = variable("OTEL_SDK_DISABLED").is_some_and(|value| value == "true")
+            || variable("OTEL_TRACES_EXPORTER").is_some_and(|names| !names.contains("otlp"));
+        if !is_named || is_off {
+            return Ok(None);
+        }
+        let mut exporter = SpanExporter::builder().with_http().with_protocol(Protocol::HttpBinary);
+        if let Some(collector) = collector {
+            let base = collector.as_str().trim_end_matches('/').trim_end_matches("/v1/traces");
+            exporter = exporter.with_endpoint(format!("{base}/v1/traces"));
+        } else if exporter_variable("PROTOCOL").is_some_and(|protocol| protocol == "grpc") {
+            tracing::warn!(
+                "no traces are sent: flowgate speaks OTLP over HTTP, and the variables ask for gRPC"
+            );
+            return Ok(None);
+        }
+        let mut resource = Resource::builder();
+        let attributes = variable("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default();
+        if variable("OTEL_SERVICE_NAME").is_none() && !attributes.contains("service.name=") {
+            resource = resource.with_service_name("flowgate");
+        }
         let provider = SdkTracerProvider::builder()
-            .with_batch_exporter(
-                SpanExporter::builder().with_http().with_endpoint(endpoint).build()?,
-            )
-            .with_resource(Resource::builder().with_service_name("flowgate").build())
+            .with_batch_exporter(exporter.build()?)
+            .with_resource(resource.build())
             .build();
         TRACER.get_or_init(|| provider.tracer("flowgate"));
-        Ok(Self(provider))
+        Ok(Some(Self(provider)))
     }
+}
+
+/// In lower case. An empty variable counts as unset.
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty()).map(|value| value.to_lowercase())
+}
+
+fn exporter_variable(name: &str) -> Option<String> {
+    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
+        .or(variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
 }
 
 impl Drop for Traces {
@@ -51,7 +76,7 @@ pub fn record(message: &Admitted<'_>, started: SystemTime) {
     if parent.span().span_context().is_sampled() {
         let attributes = [
             KeyValue::new("messaging.system", "rabbitmq"),
-            KeyValue::new("flowgate.outcome", message.decision.outcome()),
+            KeyValue::new("flowgate.outcome", message.decision.outcome().as_str()),
             KeyValue::new("flowgate.reason", message.decision.reason()),
         ];
         let span = tracer

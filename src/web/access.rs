@@ -44,6 +44,14 @@ fn refusal(config: &Config, method: &Method, headers: &HeaderMap) -> Option<Resp
         "" if !names_loopback(headers) => {
             forbid("Use localhost or a loopback address, or set FLOWGATE_TOKEN.\n")
         }
+        // A challenge would open the browser's login box at every refresh.
+        token
+            if !token.is_empty()
+                && !has_token(headers, token)
+                && headers.contains_key("x-refresh") =>
+        {
+            forbid("The token has changed.\n")
+        }
         token if !token.is_empty() && !has_token(headers, token) => {
             let challenge = [(
                 header::WWW_AUTHENTICATE,

@@ -1,11 +1,15 @@
 //! The frame around every page, and the pieces that pages share. maud escapes all that it is given.
 
+use axum::http::Uri;
 use chrono::{DateTime, Utc};
 use indicatif::HumanCount;
 use maud::{DOCTYPE, Markup, html};
+use serde::Serialize;
 
+use super::query::{fields, filtered, from_offset};
 use super::{Site, if_quick};
 use crate::message::RunName;
+use crate::ops::Window;
 
 const SECTIONS: [(&str, &str); 7] = [
     ("/", "Overview"),
@@ -19,19 +23,32 @@ const SECTIONS: [(&str, &str); 7] = [
 
 /// A page within one of the sections.
 pub struct Page {
-    pub section: &'static str,
-    pub title: String,
-    pub content: Markup,
+    section: &'static str,
+    title: String,
+    /// A search form, which a refresh leaves alone.
+    form: Markup,
+    content: Markup,
+    is_live: bool,
 }
 
 impl Page {
-    pub fn new(section: &'static str, title: impl Into<String>, content: Markup) -> Self {
-        Self { section, title: title.into(), content }
+    /// The script keeps its content fresh.
+    pub fn live(section: &'static str, title: impl Into<String>, content: Markup) -> Self {
+        Self { section, title: title.into(), form: html! {}, content, is_live: true }
+    }
+
+    /// Its content has a form that is being filled in, or is the answer to one.
+    pub fn still(section: &'static str, title: impl Into<String>, content: Markup) -> Self {
+        Self { is_live: false, ..Self::live(section, title, content) }
+    }
+
+    pub fn below(self, form: Markup) -> Self {
+        Self { form, ..self }
     }
 
     pub async fn render(self, site: &Site) -> Markup {
         let (lanes, lane_problems) =
-            tokio::join!(if_quick(site.ops.outbox()), if_quick(site.ops.lane_problems()));
+            tokio::join!(if_quick(site.vitals.outbox()), if_quick(site.vitals.lane_problems()));
         let problems = site.worker.health.problems();
         html! {
             (DOCTYPE)
@@ -65,7 +82,9 @@ impl Page {
                     }
                     main #main {
                         h1 { (self.title) }
+                        p.notice.bad #stale aria-live="assertive" hidden {}
                         div #problems data-live {
+                            @if lanes.is_none() { p.notice.bad { "PostgreSQL does not say whether delivery is blocked." } }
                             @for (lane, problem) in lane_problems.iter().flatten() {
                                 @if let Some(problem) = problem {
                                     p.notice.bad role="alert" { strong { "Lane " (lane) ": " } (problem) }
@@ -82,7 +101,8 @@ impl Page {
                                 ul.notice.bad { @for problem in &problems { li { (problem) } } }
                             }
                         }
-                        (self.content)
+                        (self.form)
+                        div #content data-live[self.is_live] { (self.content) }
                     }
                 }
             }
@@ -90,33 +110,23 @@ impl Page {
     }
 }
 
-/// A path with those of the parameters that have a value.
-pub fn link(path: &str, params: &[(&str, Option<&str>)]) -> String {
-    let given = params.iter().filter_map(|&(name, value)| Some((name, value?)));
-    format!(
-        "{path}?{}",
-        url::form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish()
-    )
-}
-
-pub fn run_link(path: &str, name: &RunName) -> String {
-    link(path, &[("flow_id", Some(&name.flow_id)), ("run_id", Some(&name.run_id))])
-}
-
 pub fn run_anchor(flow_id: &Option<String>, run_id: &Option<String>) -> Markup {
     let name = flow_id
         .as_ref()
         .zip(run_id.as_ref())
         .map(|(flow_id, run_id)| RunName::new(flow_id, run_id));
-    html! { @if let Some(name) = name { a href=(run_link("/run", &name)) { (name) } } }
+    html! { @if let Some(name) = name { a href=(filtered("/run", &name)) { (name) } } }
 }
 
 pub fn badge(word: &str) -> Markup {
     let tone = match word {
         "ready" | "completed" | "forwarded" | "applied" => "good",
-        "open" | "pending" | "sent" | "running" => "busy",
-        "stalled" | "duplicate" | "forced" | "ambiguous" | "unroutable" | "run_closed" => "warn",
-        "closed" | "ignored" | "cancelled" | "discarded" | "gone" => "calm",
+        "queued" | "open" | "pending" | "sent" | "running" => "busy",
+        "parked" | "stalled" | "duplicate" | "forced" | "ambiguous" | "unroutable"
+        | "run_closed" => "warn",
+        "forgotten" | "erased" | "closed" | "ignored" | "cancelled" | "discarded" | "gone" => {
+            "calm"
+        }
         _ => "bad",
     };
     html! { span.badge.(tone) { (word.replace('_', " ")) } }
@@ -139,6 +149,7 @@ pub fn ago(at: DateTime<Utc>) -> Markup {
 }
 
 /// A table, or the hint if it has no rows. A heading that starts with `#` is over numbers.
+/// On a narrow screen each row becomes a block, so that no button is out of sight.
 pub fn table<R>(
     headings: &[&str],
     rows: &[R],
@@ -159,23 +170,53 @@ pub fn table<R>(
     }
 }
 
-/// Text fields and one choice, as a form that reloads the page.
-pub fn filters(
-    fields: &[(&str, &str, &Option<String>)],
-    choice: Option<(&str, Vec<&str>, Option<&str>)>,
-) -> Markup {
+/// Links to the rows before and after this window.
+pub fn pager(uri: &Uri, window: Window, next: Option<Window>) -> Markup {
     html! {
-        form.filters role="search" {
-            @for (name, label, value) in fields {
-                label { (label) input type="search" name=(name) value=[value]; }
+        @if window.offset > 0 || next.is_some() {
+            div.actions {
+                @if window.offset > 0 { a.button rel="prev" href=(from_offset(uri, window.offset.saturating_sub(window.limit))) { "Previous" } }
+                @if let Some(next) = next { a.button rel="next" href=(from_offset(uri, next.offset)) { "More" } }
             }
-            @if let Some((name, options, chosen)) = choice {
+        }
+    }
+}
+
+/// A field with a few values to choose from.
+pub type Choice = Option<(&'static str, Vec<&'static str>)>;
+
+pub fn choice(name: &'static str, options: impl IntoIterator<Item = &'static str>) -> Choice {
+    Some((name, options.into_iter().collect()))
+}
+
+/// A form with these text fields and their labels. Any other field of the filter is shown, and can be taken off.
+pub fn filters(
+    path: &str,
+    filter: &impl Serialize,
+    labelled: &[(&str, &str)],
+    choice: Choice,
+) -> Markup {
+    let set = fields(filter);
+    let value_of =
+        |wanted: &str| set.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.as_str());
+    let has_input = |name: &str| {
+        labelled.iter().any(|field| field.0 == name) || choice.iter().any(|choice| choice.0 == name)
+    };
+    html! {
+        form.filters role="search" action=(path) {
+            @for (name, label) in labelled {
+                label { (label) input type="search" name=(name) value=[value_of(name)]; }
+            }
+            @if let Some((name, options)) = &choice {
                 label.choice { (name) select name=(name) {
                     option value="" { "any" }
-                    @for option in options { option value=(option) selected[chosen == Some(option)] { (option.replace('_', " ")) } }
+                    @for option in options { option value=(option) selected[value_of(name) == Some(option)] { (option.replace('_', " ")) } }
                 } }
             }
-            button { "Filter" }
+            @for (name, value) in set.iter().filter(|(name, _)| !has_input(name)) {
+                label.also { input type="checkbox" name=(name) value=(value) checked; (name.replace('_', " ")) @if value != "true" { ": " (value) } }
+            }
+            button { "Search" }
         }
     }
 }

@@ -5,37 +5,47 @@ mod api;
 mod chart;
 mod layout;
 mod pages;
+mod query;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{DefaultBodyLimit, FromRequestParts, State};
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use axum::http::{StatusCode, request::Parts};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Router, middleware};
-use serde::de::DeserializeOwned;
 use tokio::net::TcpListener;
 
-use crate::fault::Fault;
+use crate::config::Config;
+use crate::ledger::Share;
 use crate::message::MAX_BODY;
-use crate::ops::{BadRequest, NotFound, Ops};
+use crate::ops::{Error, Ops, Result};
 use crate::telemetry::{self, Gauges, LaneGauges};
 use crate::worker::Worker;
 
 /// A scrape goes without a server's gauges rather than time out.
-const SCRAPE_PATIENCE: Duration = Duration::from_secs(2);
+const SCRAPE_PATIENCE: Duration = Duration::from_secs(3);
 
-struct Site {
+pub struct Site {
     worker: Arc<Worker>,
-    ops: Ops,
+    ops: Arc<Ops>,
+    /// For the quick questions that `/metrics` and the banners ask. It has connections of its own.
+    vitals: Ops,
 }
 
 type Shared = State<Arc<Site>>;
 
-pub async fn serve(listener: TcpListener, worker: Arc<Worker>, ops: Ops) -> std::io::Result<()> {
-    let site = Arc::new(Site { worker, ops });
+impl Site {
+    pub fn new(worker: Arc<Worker>) -> Result<Self> {
+        let ops = |share| Ops::new(Config::clone(&worker.backend.config), share);
+        Ok(Self { ops: ops(Share::PAGES)?.into(), vitals: ops(Share::VITALS)?, worker })
+    }
+}
+
+pub async fn serve(listener: TcpListener, site: Site) -> std::io::Result<()> {
+    let site = Arc::new(site);
     let guarded = pages::routes()
         .nest("/api", api::routes())
         // Percent-encoding can triple an edited body.
@@ -58,11 +68,13 @@ async fn ready(State(site): Shared) -> (StatusCode, String) {
 
 async fn metrics(State(site): Shared) -> Result<Response, Failure> {
     let (backlog, outstanding, outbox, problems) = tokio::join!(
-        if_quick(site.ops.backlog()),
-        if_quick(site.ops.outstanding()),
-        if_quick(site.ops.outbox()),
-        if_quick(site.ops.lane_problems())
+        if_quick(site.vitals.backlog()),
+        if_quick(site.vitals.outstanding()),
+        if_quick(site.vitals.outbox()),
+        if_quick(site.vitals.lane_problems())
     );
+    let is_complete =
+        backlog.is_some() && outstanding.is_some() && outbox.is_some() && problems.is_some();
     let lanes = outbox.into_iter().flatten().map(|lane| LaneGauges {
         lane: lane.lane.to_string(),
         waiting: lane.waiting,
@@ -73,6 +85,7 @@ async fn metrics(State(site): Shared) -> Result<Response, Failure> {
     let depths = backlog.into_iter().flatten().map(|queue| (queue.queue, queue.messages)).collect();
     let text = telemetry::render(Gauges {
         ready: site.worker.health.problems().is_empty(),
+        is_complete,
         depths,
         lane_problems: problems
             .into_iter()
@@ -81,60 +94,37 @@ async fn metrics(State(site): Shared) -> Result<Response, Failure> {
             .collect(),
         outstanding,
         lanes: lanes.collect(),
-    })?;
+    })
+    .map_err(Error::failed)?;
     Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
         .into_response())
 }
 
-async fn if_quick<T>(answer: impl Future<Output = anyhow::Result<T>>) -> Option<T> {
+async fn if_quick<T>(answer: impl Future<Output = Result<T>>) -> Option<T> {
     tokio::time::timeout(SCRAPE_PATIENCE, answer).await.ok()?.ok()
 }
 
-/// An error, which a page shows as a page and the API as JSON.
-struct Failure(anyhow::Error);
-
-impl<E: Into<anyhow::Error>> From<E> for Failure {
-    fn from(error: E) -> Self {
-        Self(error.into())
+fn status_of(error: &Error) -> StatusCode {
+    match error {
+        Error::NotFound(_) => StatusCode::NOT_FOUND,
+        Error::BadRequest(_) => StatusCode::BAD_REQUEST,
+        Error::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+        Error::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
     }
 }
 
-impl Failure {
-    fn status(&self) -> StatusCode {
-        match self.0.downcast_ref() {
-            _ if self.0.is::<NotFound>() => StatusCode::NOT_FOUND,
-            _ if self.0.is::<BadRequest>() => StatusCode::BAD_REQUEST,
-            Some(Fault::Refused(_)) => StatusCode::BAD_REQUEST,
-            Some(_) => StatusCode::SERVICE_UNAVAILABLE,
-            None => StatusCode::INTERNAL_SERVER_ERROR,
-        }
+/// As the API answers. A page shows it in the usual frame.
+pub struct Failure(Error);
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(error)
     }
 }
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        (self.status(), axum::Json(serde_json::json!({ "error": format!("{:#}", self.0) })))
+        (status_of(&self.0), axum::Json(serde_json::json!({ "error": self.0.to_string() })))
             .into_response()
-    }
-}
-
-/// The query string. A field that a form left empty is absent.
-struct Params<T>(T);
-
-impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
-    type Rejection = Failure;
-
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
-        let filled: Vec<_> = parts
-            .uri
-            .query()
-            .unwrap_or_default()
-            .split('&')
-            .filter(|pair| pair.split_once('=').is_some_and(|(_, value)| !value.is_empty()))
-            .collect();
-        Ok(Self(
-            serde_urlencoded::from_str(&filled.join("&"))
-                .map_err(|error| BadRequest(error.to_string()))?,
-        ))
     }
 }

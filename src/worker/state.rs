@@ -13,15 +13,12 @@ use crate::backend::{Backend, bounded};
 use crate::broker::Outlet;
 use crate::config::Config;
 use crate::fault::Result;
+use crate::ledger::Share;
 use crate::ledger::audit::{About, Entry, Happening};
 use crate::ledger::broker_queues::Witnesses;
 use crate::ledger::lanes::WorkerId;
 use crate::message::{Lane, Queue};
 use crate::telemetry;
-
-/// The built-in lanes' four intakes and two senders, the roster, and the chores. Added lanes take
-/// turns with those. They open only as needed.
-const CONNECTIONS: u32 = 12;
 
 /// The servers, and the signals between tasks.
 pub struct Worker {
@@ -51,7 +48,7 @@ pub struct Worker {
 impl Worker {
     /// Connects to nothing yet.
     pub fn new(config: Config) -> anyhow::Result<Self> {
-        let backend = Backend::new(config, CONNECTIONS)?;
+        let backend = Backend::new(config, Share::WORKER)?;
         Ok(Self {
             health: Health::starting(),
             id: WorkerId(Uuid::new_v4()),

@@ -16,7 +16,7 @@ async fn an_operator_finds_a_dead_letter_edits_it_and_sees_its_run_complete() {
     )
     .await;
     let browser = Browser::open().await;
-    browser.post("/url", json!({"url": gate.worker().url("/").await})).await;
+    browser.visit(&gate.worker().url("/").await).await;
     browser.press("body", "2").await;
     browser.sees("#content", "1 record missing · 1 dead letter").await;
     browser.click("#content a[href*='flow_id=f']").await;

@@ -191,9 +191,13 @@ async fn an_edit_of_an_unroutable_letter_neither_loses_it_nor_sends_what_is_not_
             .says("not valid JSON");
     }
     for key in ["flow.records.us", ""] {
-        let is_record = |letter: &&serde_json::Value| letter["routing_key"] != "flow.completed";
-        let id = gate.letters(2).await.iter().find(is_record).unwrap()["id"].clone();
-        gate.cli(&format!("dlq replay {id} --routing-key={key}")).await.expect(0);
-        assert_has(&gate.letters(2).await[1], json!({"reason": "unroutable", "routing_key": key}));
+        gate.cli(&format!("dlq replay 1 --routing-key={key}"))
+            .await
+            .expect(4)
+            .says("no message with this routing key");
     }
+    assert_has(
+        &gate.letters(2).await[0],
+        json!({"id": 1, "reason": "unroutable", "routing_key": "flow.record"}),
+    );
 }

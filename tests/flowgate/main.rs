@@ -20,6 +20,7 @@ mod limits;
 mod managed;
 mod messages;
 mod model;
+mod operating;
 mod records;
 mod refusals;
 mod rig;

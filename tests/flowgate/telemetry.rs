@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, Mutex};
 
-use lapin::BasicProperties;
 use serde_json::json;
 
 use crate::rig::*;
@@ -76,18 +75,33 @@ async fn a_span_continues_the_messages_trace() {
         axum::serve(listener, axum::Router::new().route("/v1/traces", collect)).into_future(),
     );
 
-    let gate = Rig::with(&[("OTLP_ENDPOINT", &endpoint)]).await;
+    let gate = Rig::idle(&[]).await;
+    let mut by_variables = gate.command(&[]);
+    by_variables.env("OTEL_EXPORTER_OTLP_ENDPOINT", &endpoint).env("OTEL_SERVICE_NAME", "my-gate");
+    let mut turned_off = gate.command(&[("OTLP_ENDPOINT", &endpoint)]);
+    turned_off.env("OTEL_SDK_DISABLED", "true");
     // In protobuf these ids are the bytes of `AAAAAAAAAAAAAAAA` and `BBBBBBBB`.
     let traceparent = format!("00-{}-{}-01", "41".repeat(16), "42".repeat(8));
-    let traced = page("r", 1)
-        .with(BasicProperties::default().with_headers(table(json!({"traceparent": traceparent}))));
-    assert_eq!(gate.pass([traced]).await[0].header("traceparent"), Some(traceparent));
-    gate.stop_workers().await;
-    let spans = String::from_utf8_lossy(&received.lock().unwrap()).into_owned();
-    assert!(
-        ["AAAAAAAAAAAAAAAA", "BBBBBBBB", "admit page", "forwarded"]
-            .iter()
-            .all(|part| spans.contains(part)),
-        "{spans:?}"
-    );
+    for (command, service) in [
+        (gate.command(&[("OTLP_ENDPOINT", &endpoint)]), "flowgate"),
+        (by_variables, "my-gate"),
+        (turned_off, ""),
+    ] {
+        let worker = Worker::spawn(command);
+        let traced =
+            page("r", format!("page {service}")).with_headers(json!({"traceparent": traceparent}));
+        assert_eq!(gate.pass([traced]).await[0].header("traceparent").as_ref(), Some(&traceparent));
+        worker.terminate().await;
+        let spans =
+            String::from_utf8_lossy(&std::mem::take(&mut *received.lock().unwrap())).into_owned();
+        let parts = ["AAAAAAAAAAAAAAAA", "BBBBBBBB", "admit page", "forwarded", service];
+        assert!(
+            if service.is_empty() {
+                spans.is_empty()
+            } else {
+                parts.iter().all(|part| spans.contains(part))
+            },
+            "{spans:?}"
+        );
+    }
 }

@@ -143,7 +143,24 @@ impl Ops {
             "commits are flushed to disk",
             "fsync or full_page_writes is off, so a crash can repeat messages",
         );
-        report.judge("durability", Level::Fail, durable, "turn on fsync and full_page_writes");
+        match (server.own_storage, durable) {
+            (Some(service), Err(_)) => {
+                let detail =
+                    format!("fsync or full_page_writes is off, as {service} has it by design");
+                report.add(
+                    "durability",
+                    Level::Warn,
+                    detail,
+                    "nothing, if you trust its storage to keep every commit",
+                );
+            }
+            (_, durable) => report.judge(
+                "durability",
+                Level::Fail,
+                durable,
+                "turn on fsync and full_page_writes",
+            ),
+        }
         if server.standbys > 0 {
             let standby = either(
                 server.synchronous,
@@ -172,7 +189,7 @@ impl Ops {
         for lost in self.read().await?.lost_queues().await? {
             let detail = format!(
                 "{} was found deleted at {}",
-                lost.subject.unwrap_or_default(),
+                lost.name.unwrap_or_default(),
                 lost.at.format("%F %T UTC")
             );
             report.add("lost queue", Level::Warn, detail, "resend what was published just before; see \"A deleted queue\" in docs/operations.md");

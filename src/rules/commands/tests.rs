@@ -97,7 +97,7 @@ fn a_status_only_moves_forward() {
         (Failed, Completed, "ignored"),
     ] {
         assert_eq!(
-            book(&CommandSettings::default(), from, 0).status("first", to).outcome(),
+            book(&CommandSettings::default(), from, 0).status("first", to).outcome().as_str(),
             outcome,
             "{from:?} to {to:?}"
         );

@@ -29,6 +29,7 @@ pub struct Place {
     pub is_endless: bool,
     /// Version 1 began the run, so some of its slots may match any routing key.
     pub has_keyless_slots: bool,
+    pub has_erased_slots: bool,
 }
 
 /// A message, with all that its verdict depends on besides the stored rows.

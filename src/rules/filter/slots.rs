@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
 use super::{Candidate, Filter, Verdict};
-use crate::message::{Item, ItemKey, Key, RouteHash, RunKey, Version};
+use crate::message::{Item, ItemKey, Key, Kind, RouteHash, RunKey, Version};
 
 pub type SlotName = (RunKey, Key);
 
@@ -30,6 +30,8 @@ pub struct Slot {
     pub revision: i32,
     pub expires_at: Option<DateTime<Utc>>,
     pub version: Option<Version>,
+    /// An operator wants the next message with this content to pass.
+    pub is_forgotten: bool,
 }
 
 impl Slot {
@@ -58,6 +60,16 @@ impl Candidate<'_> {
         .then(|| (message.run, slot(RouteHash::BARE)))
     }
 
+    /// Where its slot is, if its id has been erased.
+    fn erased_slot_name(&self) -> Option<SlotName> {
+        self.place.has_erased_slots.then(|| (self.message.run, self.message.item.slot.erased()))
+    }
+
+    /// A job's report is never forgotten, since it is not forwarded.
+    fn may_pass_again(&self, slot: &Slot) -> bool {
+        slot.is_forgotten && self.message.kind != Kind::Job
+    }
+
     /// A row for this message. In an endless run it expires.
     pub(super) fn new_slot(&self, now: DateTime<Utc>) -> Slot {
         Slot {
@@ -66,6 +78,7 @@ impl Candidate<'_> {
             revision: 0,
             expires_at: self.place.is_endless.then(|| now + self.rules.slot_life.0),
             version: None,
+            is_forgotten: false,
         }
     }
 }
@@ -76,6 +89,7 @@ impl Filter {
         let Candidate { message, place, .. } = candidate;
         let mut names = Vec::from_iter(candidate.keyless_slot_name());
         names.extend(candidate.version_name());
+        names.extend(candidate.erased_slot_name());
         // Where slots expire, a later content can outlast the first.
         let may_have_revisions =
             message.name.is_default() || self.slots.get(&candidate.slot_name()).is_some();
@@ -103,11 +117,11 @@ impl Filter {
         let (message, name) = (candidate.message, candidate.slot_name());
         let repeat = |revision| Verdict::new(Claim::Repeat, message.public_id(revision));
         let Some(slot) = self.live_slot(candidate, &name).cloned() else {
-            if candidate.keyless_slot_name().is_some_and(|name| self.is_keyless(&name)) {
-                return repeat(0);
-            }
-            return self.replace(candidate, name, Claim::First, candidate.new_slot(self.now));
+            return self.claim_empty_slot(candidate);
         };
+        if slot.holds(&message.item) && candidate.may_pass_again(&slot) {
+            return self.replace(candidate, name, Claim::Update, candidate.new_slot(self.now));
+        }
         if slot.holds(&message.item) && !(is_change_back && message.item.is_named_by_id()) {
             if slot.route.is_none() && message.item.is_named_by_id() && !candidate.in_doubt {
                 self.slots.update(&name, |slot| slot.route = Some(message.item.route));
@@ -127,17 +141,47 @@ impl Filter {
             return self.replace(candidate, name, Claim::Update, candidate.new_slot(self.now));
         }
         let revision = candidate.revision_name(message.item.route);
-        if version_1_had_it || self.live_slot(candidate, &revision).is_some() {
-            return repeat(0);
+        match self.live_slot(candidate, &revision) {
+            Some(row) if candidate.may_pass_again(row) => {
+                return self.replace(
+                    candidate,
+                    revision,
+                    Claim::Update,
+                    candidate.new_slot(self.now),
+                );
+            }
+            Some(row) => return repeat(row.revision),
+            None if version_1_had_it => return repeat(0),
+            None => {}
         }
         let rows_added = self.slots.put(revision, candidate.new_slot(self.now)).into();
         Verdict { rows_added, ..Verdict::new(Claim::Update, message.public_id(0)) }
     }
 
+    /// The slot may have counted before, under another name.
+    fn claim_empty_slot(&mut self, candidate: &Candidate<'_>) -> Verdict {
+        let (message, new) = (candidate.message, candidate.new_slot(self.now));
+        let former_names = [candidate.keyless_slot_name(), candidate.erased_slot_name()];
+        let [keyless, erased] = former_names.map(|name| self.live_slot(candidate, &name?).cloned());
+        let (claim, revision) = match (keyless.filter(|slot| slot.route.is_none()), erased) {
+            (None, None) => {
+                return self.replace(candidate, candidate.slot_name(), Claim::First, new);
+            }
+            (Some(keyless), _) if keyless.is_forgotten => (Claim::Update, 0),
+            (None, Some(erased)) if message.kind != Kind::Job => {
+                (Claim::Update, erased.revision.wrapping_add(1))
+            }
+            _ => return Verdict::new(Claim::Repeat, message.public_id(0)),
+        };
+        let rows_added = self.slots.put(candidate.slot_name(), Slot { revision, ..new }).into();
+        Verdict { rows_added, ..Verdict::new(claim, message.public_id(revision)) }
+    }
+
     /// For a stale message. It counts toward the total, but no later message is compared with it.
     pub(super) fn fill_slot(&mut self, candidate: &Candidate<'_>) -> Verdict {
         let name = candidate.slot_name();
-        if self.live_slot(candidate, &name).is_some() {
+        let mut names = std::iter::once(name.clone()).chain(candidate.erased_slot_name());
+        if names.any(|name| self.live_slot(candidate, &name).is_some()) {
             return Verdict::new(Claim::Repeat, candidate.message.public_id(0));
         }
         let empty = Slot { item: ItemKey(Uuid::nil()), ..candidate.new_slot(self.now) };
@@ -162,6 +206,6 @@ impl Filter {
     }
 
     fn is_keyless(&self, name: &SlotName) -> bool {
-        self.slots.get(name).is_some_and(|slot| slot.route.is_none())
+        self.slots.get(name).is_some_and(|slot| slot.route.is_none() && !slot.is_forgotten)
     }
 }

@@ -66,7 +66,12 @@ fn check(settings: Value, place: Place, table: &[(&str, &str)]) {
     }
 }
 
-const SUBFLOW: Place = Place { in_subflow: true, is_endless: false, has_keyless_slots: false };
+const SUBFLOW: Place = Place {
+    in_subflow: true,
+    is_endless: false,
+    has_keyless_slots: false,
+    has_erased_slots: false,
+};
 
 #[test]
 fn a_change_back_passes_unless_seq_shows_it_to_be_a_resend() {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 /// A duration as people write it: `5m`, `1500ms`, `7d`.
@@ -19,6 +20,11 @@ impl Span {
 
     pub const fn hours(hours: u64) -> Self {
         Self::seconds(hours * 3600)
+    }
+
+    /// The time that lies this long before another.
+    pub fn before(self, time: DateTime<Utc>) -> DateTime<Utc> {
+        time - self.0
     }
 
     pub fn as_seconds(self) -> f64 {

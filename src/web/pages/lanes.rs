@@ -4,17 +4,19 @@ use axum::extract::State;
 use axum::response::Response;
 use maud::{Markup, html};
 
+use super::audit::history;
 use super::show;
 use crate::message::LaneKind;
 use crate::ops::LaneView;
 use crate::web::Shared;
-use crate::web::layout::{Page, link, number, table};
+use crate::web::layout::{Page, number, table};
 
 pub async fn list(State(site): Shared) -> Response {
-    let page = site.ops.lanes().await.map(|lanes| {
-        let headings = ["Lane", "#Partition", "Kind", "Owner", "#Backlog", "#Outbox", "#A second", ""];
-        let content = html! { section.card #content data-live { (table(&headings, &lanes, html! {}, cells)) } };
-        Page::new("/lanes", "Lanes", content)
+    let page = site.vitals.lanes().await.map(|lanes| {
+        let headings =
+            ["Lane", "#Partition", "Kind", "Owner", "#Backlog", "#Outbox", "#A second", ""];
+        let content = html! { section.card { (table(&headings, &lanes, html! {}, cells)) } };
+        Page::live("/lanes", "Lanes", content)
     });
     show(&site, page).await
 }
@@ -23,7 +25,7 @@ fn cells(view: &LaneView) -> Markup {
     html! {
         td {
             @if view.kind == LaneKind::Plain {
-                a href=(link("/audit", &[("lane", Some(&view.lane))])) { (view.lane) }
+                (history("lane", &view.lane))
             } @else {
                 (view.lane)
             }

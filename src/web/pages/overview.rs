@@ -4,48 +4,56 @@ use axum::extract::State;
 use axum::response::Response;
 use maud::{Markup, html};
 
+use super::duplicates::{self, in_statistics};
 use super::show;
-use crate::ops::{Backlog, Source, Stats};
+use crate::ops::{AuditFilter, Backlog, Dimension, Outcome, RunFilter, RunState, Stats, Window};
 use crate::rules::Span;
 use crate::web::api::Period;
-use crate::web::layout::{Page, link, number, table};
-use crate::web::{Params, Shared, chart, if_quick};
+use crate::web::layout::{Page, number, table};
+use crate::web::query::{Params, filtered};
+use crate::web::{Shared, chart, if_quick};
 
 const PERIODS: [(&str, u64); 4] = [("1h", 1), ("6h", 6), ("24h", 24), ("7d", 7 * 24)];
+/// Each table of duplicates has one more row for the rest.
+const TOP_SOURCES: Window = Window::first(5);
 
 pub async fn page(State(site): Shared, Params(period): Params<Period>) -> Response {
     let since = period.since.unwrap_or(Span::hours(1));
     let step = chart::step(since);
     let (stats, traffic, backlog) = tokio::join!(
-        site.ops.stats(since),
+        site.ops.stats_in_short(since, TOP_SOURCES),
         site.ops.traffic(since, step),
-        if_quick(site.ops.backlog())
+        if_quick(site.vitals.backlog())
     );
     let page = stats.and_then(|stats| {
         let traffic = traffic?;
+        let tables = [
+            (Dimension::Flow, &stats.by_flow),
+            (Dimension::Lane, &stats.by_lane),
+            (Dimension::CommandType, &stats.by_command_type),
+            (Dimension::Agent, &stats.by_agent),
+        ];
         let content = html! {
             nav.tabs aria-label="Period" {
                 @for (name, hours) in PERIODS {
-                    a href=(link("/", &[("since", Some(name))])) aria-current=[(Span::hours(hours) == since).then_some("true")] { (name) }
+                    a href={ "/?since=" (name) } aria-current=[(Span::hours(hours) == since).then_some("true")] { (name) }
                 }
             }
-            div #content data-live {
-                (figures(&stats))
-                section.card {
-                    h2 { "Messages" span.legend { span.forwarded { "forwarded" } span.duplicates { "duplicates" } span.muted { "UTC" } } }
-                    @if traffic.is_empty() {
-                        div.empty { "Nothing has come through in this period. Try " code { "flowgate publish --flow demo records.jsonl" } }
-                    } @else {
-                        (chart::traffic(&traffic, step))
-                    }
-                }
-                div.columns {
-                    section.card { h2 { "Top duplicate sources" } (sources(&stats)) }
-                    section.card { h2 { "Backlog" } (queues(&backlog.unwrap_or_default())) }
+            (figures(&stats))
+            section.card {
+                h2 { "Messages" span.legend { span.forwarded { "forwarded" } span.duplicates { "duplicates" } span.muted { "UTC" } } }
+                @if traffic.is_empty() {
+                    div.empty { "Nothing has come through in this period. Try " code { "flowgate publish --flow demo records.jsonl" } }
+                } @else {
+                    (chart::traffic(&traffic, step))
                 }
             }
+            div.columns {
+                @for (by, sources) in tables { (duplicates::card(&site, by, since, sources)) }
+            }
+            section.card { h2 { "Backlog" } (queues(&backlog.unwrap_or_default())) }
         };
-        Ok(Page::new("/", "Overview", content))
+        Ok(Page::live("/", "Overview", content))
     });
     show(&site, page).await
 }
@@ -54,47 +62,33 @@ fn figures(stats: &Stats) -> Markup {
     let now = &stats.outstanding;
     let share =
         100.0 * stats.duplicates as f64 / (stats.forwarded + stats.duplicates).max(1) as f64;
+    let messages = |outcome| {
+        filtered("/audit", &AuditFilter { outcome: Some(outcome), ..in_statistics(stats.since) })
+    };
+    let runs = |state| {
+        filtered(
+            "/runs",
+            &RunFilter { state, incomplete: true, subflows: true, ..RunFilter::default() },
+        )
+    };
     html! {
         div.figures {
-            div.card { span { "Forwarded" } strong { (number(stats.forwarded)) } small { "records, pages and commands" } }
-            div.card { span { "Duplicates dropped" } strong { (number(stats.duplicates)) } small { (format!("{share:.1}% of what came in")) } }
-            a.card href="/runs" { span { "Open runs" } strong { (number(now.open_runs)) } small.warn[now.stalled_runs > 0] { (number(now.stalled_runs)) " stalled" } }
+            a.card #forwarded href=(messages(Outcome::Forwarded)) {
+                span { "Forwarded" } strong { (number(stats.forwarded)) } small { "since " (stats.from.format("%b %-d, %H:%M UTC")) }
+            }
+            a.card #duplicates href=(messages(Outcome::Duplicate)) {
+                span { "Duplicates dropped" } strong { (number(stats.duplicates)) } small { (format!("{share:.1}% of what came in")) }
+            }
+            div.card {
+                a #open-runs href=(runs(None)) { span { "Open runs" } strong { (number(now.open_runs)) } }
+                a href=(runs(Some(RunState::Stalled))) { small.warn[now.stalled_runs > 0] { (number(now.stalled_runs)) " stalled" } }
+            }
             a.card href="/dead-letters" {
                 span { "Dead letters" } strong.bad[now.dead_letters > 0] { (number(now.dead_letters)) }
                 small { @if now.dead_letters > 0 { "waiting for a decision" } @else { "all clear" } }
             }
         }
     }
-}
-
-fn sources(stats: &Stats) -> Markup {
-    let kinds = [
-        ("flow", "/runs", "flow", &stats.by_flow),
-        ("command", "/commands", "type", &stats.by_command_type),
-        ("agent", "/audit", "agent", &stats.by_agent),
-    ];
-    let all = kinds.into_iter().flat_map(|(kind, path, param, sources)| {
-        sources
-            .iter()
-            .map(move |source: &Source| (kind, link(path, &[(param, Some(&source.name))]), source))
-    });
-    let mut top: Vec<_> = all.filter(|(.., source)| source.duplicates > 0).collect();
-    top.sort_by_key(|(.., source)| -source.duplicates);
-    top.truncate(7);
-    let most = top.first().map_or(1, |(.., source)| source.duplicates);
-    table(
-        &["Source", "", "#Duplicates", "#One every"],
-        &top,
-        html! { "No duplicates in this period." },
-        |(kind, href, source)| {
-            html! {
-                td { a href=(href) { (source.name) } " " span.muted { (kind) } }
-                td.bar { progress.duplicates value=(source.duplicates) max=(most) aria-hidden="true" {} }
-                td.num { (number(source.duplicates)) }
-                td.num.muted { (source.mean_gap()) }
-            }
-        },
-    )
 }
 
 fn queues(backlog: &[Backlog]) -> Markup {

@@ -13,6 +13,7 @@ use crate::admission::{self, Committed, Input, Reading, Source};
 use crate::backend::bounded;
 use crate::broker::{Charge, Delivery, Inbox};
 use crate::fault::{Fault, Result, Server};
+use crate::heavy::off_thread;
 use crate::ledger::unacknowledged::Unacknowledged;
 use crate::message::{Encoding, Identifiable, Message, Queue, Reason, Refusal};
 use crate::retry::Backoff;
@@ -148,8 +149,7 @@ impl Intake {
             };
             let (mut deliveries, mut inputs): (Vec<_>, Vec<_>) = if is_heavy {
                 let _turn = owner.worker.heavy_parsing.acquire().await;
-                let parsed = tokio::task::spawn_blocking(parse).await;
-                parsed.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+                off_thread(parse).await
             } else {
                 parse()
             };

@@ -4,7 +4,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::process::Command;
 
-use super::{changed, does_the_main_job};
+use super::{Daemon, changed, does_the_main_job};
 use crate::rig::*;
 
 /// Writes `NAME.pem` and `NAME.key`.
@@ -91,4 +91,47 @@ async fn every_server_is_verified_against_the_private_ca() {
         3,
         "{findings:?}"
     );
+
+    // The system's roots still count, and so does a URL's own.
+    let mut trusting = gate.command(&secured(&stranger));
+    trusting.env("SSL_CERT_FILE", &ca);
+    Ran::of(trusting, ["doctor"], "").await.expect(0);
+    let with_root = format!("{database}&sslrootcert={ca}");
+    Ran::of(gate.command(&[("DATABASE_URL", &with_root), ("CA_FILE", &stranger)]), ["stats"], "")
+        .await
+        .expect(0);
+}
+
+#[tokio::test]
+async fn the_dashboard_works_behind_a_tls_proxy() {
+    let (gate, dir, port) =
+        (Rig::with(&[("TOKEN", "secret")]).await, tempfile::tempdir().unwrap(), free_port());
+    gate.pass([Message::raw("flow.page", "")]).await;
+    certificate(dir.path(), "proxy", "");
+    let upstream = gate.worker().url("").await;
+    let settings = format!(
+        "daemon off; master_process off; pid pid; error_log stderr; events {{}}
+        http {{
+            access_log off; client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+            server {{
+                listen 127.0.0.1:{port} ssl; ssl_certificate proxy.pem; ssl_certificate_key proxy.key;
+                location / {{ proxy_pass {upstream}; }}
+            }}
+        }}"
+    );
+    std::fs::write(dir.path().join("nginx.conf"), settings).unwrap();
+    let mut nginx = Command::new(program("nginx", "nginx"));
+    let _proxy = Daemon::start(
+        nginx.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(dir.path()),
+        dir.path(),
+        port,
+    )
+    .await;
+
+    let browser = browser::Browser::open().await;
+    browser.visit(&format!("https://anyone:secret@127.0.0.1:{port}/dead-letters")).await;
+    browser.click("button.danger").await;
+    browser.post("/alert/accept", serde_json::json!({})).await;
+    browser.sees("table", "discarded").await;
+    assert_eq!(browser.eval("location.origin").await, format!("https://127.0.0.1:{port}"));
 }

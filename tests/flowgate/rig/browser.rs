@@ -35,8 +35,7 @@ impl Browser {
         );
         let mut browser =
             Self { driver, session: format!("http://127.0.0.1:{port}/session"), _profile: profile };
-        let capabilities =
-            json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": args}}}});
+        let capabilities = json!({"capabilities": {"alwaysMatch": {"acceptInsecureCerts": true, "goog:chromeOptions": {"args": args}}}});
         let session = eventually("chromedriver", async || {
             browser.call(Method::POST, "", &capabilities).await
         })
@@ -73,6 +72,10 @@ impl Browser {
             self.call(Method::POST, &format!("/element/{element}/{action}"), &body).await
         };
         eventually(selector, attempt).await;
+    }
+
+    pub async fn visit(&self, url: &str) {
+        self.post("/url", json!({"url": url})).await;
     }
 
     pub async fn click(&self, selector: &str) {

@@ -28,11 +28,15 @@ impl Rig {
 
     /// The namespace's queues on the shared broker whose names, after the namespace, start so.
     pub async fn queues_named(&self, start: &str) -> Vec<String> {
-        let listed =
-            manage(&shared("MANAGEMENT_URL"), Method::GET, "queues/%2f?columns=name", json!({}))
-                .await;
-        let queues: Vec<Value> = serde_json::from_str(&listed).unwrap();
-        let names = queues.iter().map(|queue| queue["name"].as_str().unwrap().to_owned());
+        self.named("queues", start).await
+    }
+
+    /// The same for `queues` or `exchanges`.
+    pub async fn named(&self, kind: &str, start: &str) -> Vec<String> {
+        let path = format!("{kind}/%2f?columns=name");
+        let listed = manage(&shared("MANAGEMENT_URL"), Method::GET, &path, json!({})).await;
+        let all: Vec<Value> = serde_json::from_str(&listed).unwrap();
+        let names = all.iter().map(|one| one["name"].as_str().unwrap().to_owned());
         names.filter(|name| name.starts_with(&self.name(start))).collect()
     }
 }

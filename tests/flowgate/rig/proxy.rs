@@ -76,6 +76,11 @@ impl Proxy {
         std::mem::take(&mut *self.shared.fate.lock().unwrap()).cut.cancel();
     }
 
+    /// Closes every connection, and each new one, until the next `cut`.
+    pub fn refuse(&self) {
+        self.shared.fate.lock().unwrap().cut.cancel();
+    }
+
     /// Nothing more passes on any connection, old or new, and none is closed.
     pub fn black_hole(&self) {
         self.shared.fate.lock().unwrap().swallow.cancel();

@@ -1,5 +1,5 @@
 SELECT id AS "id!", agent_id AS "agent_id!", command_type AS "command_type!", signature AS "signature!",
-    fingerprint, status AS "status!", admitted_at AS "admitted_at!", delivery, expires_at, deadline
+    fingerprint, status AS "status!: CommandState", admitted_at AS "admitted_at!", delivery, expires_at, deadline
 FROM (
     SELECT * FROM commands WHERE id = ANY($1)
     UNION

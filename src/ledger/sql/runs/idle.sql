@@ -7,5 +7,4 @@ WHERE closed_at IS NULL AND active_at <= (SELECT passed FROM clock) - make_inter
     AND (run_id <> 'default' OR expected IS NOT NULL
         OR NOT EXISTS (SELECT FROM slots WHERE run = runs.key AND expires_at > now() OFFSET 0)
             AND NOT EXISTS (SELECT FROM runs AS below WHERE below.parent = runs.key AND below.closed_at IS NULL OFFSET 0))
-ORDER BY active_at
 LIMIT $2

@@ -7,6 +7,7 @@ WITH new AS (
     SELECT run, slot, item, route, revision, expires_at, version FROM new WHERE stamp IS NULL
 )
 UPDATE slots
-SET item = new.item, route = new.route, revision = new.revision, expires_at = new.expires_at, version = new.version
+SET item = new.item, route = new.route, revision = new.revision, expires_at = new.expires_at, version = new.version,
+    is_forgotten = false
 FROM new
 WHERE stamp IS NOT NULL AND slots.run = new.run AND slots.slot = new.slot AND slots.xmin::text::bigint = stamp

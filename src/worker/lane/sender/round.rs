@@ -170,6 +170,7 @@ impl Sender<'_> {
 fn to_park<'a>(entry: &Entry<'_>, encoded: &'a [u8], age: Age, waits_for_run: bool) -> ToPark<'a> {
     ToPark {
         key: entry.parking_key().to_owned(),
+        public_id: entry.message.public_id().map(String::from),
         run: entry.run,
         parent: entry.parent,
         expiration: entry.message.expiration(),

@@ -1,0 +1,1 @@
+SELECT count(*) AS "count!" FROM audit_about($1)

@@ -1,0 +1,1 @@
+DELETE FROM changes WHERE strpos(outcomes::text, $1) > 0

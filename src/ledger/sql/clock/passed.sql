@@ -1,0 +1,1 @@
+SELECT passed AS "passed!" FROM clock

@@ -1,0 +1,1 @@
+SELECT count(*) AS "count!" FROM memory WHERE flow = $1

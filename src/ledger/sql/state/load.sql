@@ -1,0 +1,1 @@
+SELECT rules, declared FROM state

@@ -1,0 +1,1 @@
+UPDATE state SET declared = true WHERE NOT declared

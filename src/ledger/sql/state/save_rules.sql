@@ -1,0 +1,1 @@
+UPDATE state SET rules = $1
