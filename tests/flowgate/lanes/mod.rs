@@ -5,3 +5,4 @@ mod partitions;
 mod plain;
 mod runs;
 mod settings;
+mod symfony;
