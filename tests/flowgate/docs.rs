@@ -51,8 +51,9 @@ fn load(text: &str) -> Value {
 
 #[test]
 fn every_settings_example_loads_and_changes_something() {
-    let examples =
-        ["docs/configuration.md", "docs/lanes.md"].map(|page| blocks(page, "toml")).concat();
+    let examples = ["README.md", "docs/configuration.md", "docs/lanes.md", "docs/recipes.md"]
+        .map(|page| blocks(page, "toml"))
+        .concat();
     assert!(examples.len() >= 3);
     examples
         .iter()

@@ -26,3 +26,4 @@ mod refusals;
 mod rig;
 mod sweeps;
 mod telemetry;
+mod tutorial;
