@@ -32,10 +32,10 @@ CREATE TABLE outbox (
     admitted_at timestamptz NOT NULL DEFAULT clock_timestamp(), -- expirations count from here
     is_events   boolean NOT NULL, -- sent only when every earlier batch is confirmed
     count       integer NOT NULL,
-    messages    bytea NOT NULL,   -- src/outbox/entry.rs
+    messages    bytea NOT NULL,   -- src/outbox/entry.rs, src/ledger/packing.rs
     PRIMARY KEY (lane, position)
 );
--- A row lives for milliseconds, so compressing it would only cost time.
+-- Workers compress a large batch themselves.
 ALTER TABLE outbox ALTER messages SET STORAGE EXTERNAL;
 
 -- Messages that a consumer's queue refused, and those that wait behind them.

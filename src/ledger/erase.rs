@@ -2,6 +2,7 @@
 
 use sqlx::{query_file, query_file_as, query_file_scalar};
 
+use super::packing::unpack;
 use super::{Tx, column};
 use crate::fault::Result;
 use crate::message::{Key, RunKey, SlotKey};
@@ -86,7 +87,7 @@ impl Tx {
             column(rows, |row| row.lane.as_str()) as Vec<&str>,
             &column(rows, |row| row.id),
         );
-        Ok(select.fetch_all(self.sql()).await?)
+        Ok(select.fetch_all(self.sql()).await?.into_iter().map(unpack).collect::<Result<_, _>>()?)
     }
 
     pub async fn rewrite_receipted(&mut self, id: i64, entries: &[&[u8]]) -> Result<()> {

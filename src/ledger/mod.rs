@@ -23,6 +23,7 @@ pub mod lanes;
 pub mod letter_lists;
 pub mod letters;
 pub mod outbox;
+mod packing;
 pub mod parked;
 pub mod purge;
 pub mod run_lists;

@@ -8,6 +8,7 @@ use serde::Serialize;
 use sqlx::{query_file, query_file_scalar};
 
 use super::lanes::{Ownership, Term, Trouble};
+use super::packing::{pack, unpack};
 use super::{Tx, column};
 use crate::fault::{Fault, Result};
 use crate::message::LaneName;
@@ -85,11 +86,12 @@ impl Tx {
         term: Option<Term>,
         batches: &mut [Batch],
     ) -> Result<()> {
+        let packed = column(batches, |batch| pack(&batch.messages));
         let append = query_file_scalar!(
             "src/ledger/sql/outbox/append.sql",
             lane.as_str(),
             term.map(|term| term.0),
-            column(batches, |batch| batch.messages.as_slice()) as Vec<&[u8]>,
+            column(&packed, |packed| &**packed) as Vec<&[u8]>,
             &column(batches, |batch| batch.is_events),
             &column(batches, |batch| batch.count),
             &column(batches, |batch| batch.age.now().as_secs_f64()),
@@ -110,14 +112,17 @@ impl Tx {
     ) -> Result<Vec<Batch>> {
         let select =
             query_file!("src/ledger/sql/outbox/read.sql", lane.as_str(), position, bytes as i64);
-        let batches = select.fetch_all(self.sql()).await?.into_iter().map(|row| Batch {
-            position: row.position,
-            is_events: row.is_events,
-            count: row.count,
-            messages: row.messages,
-            age: Age::of_seconds(row.age),
-        });
-        Ok(batches.collect())
+        let mut batches = Vec::new();
+        for row in select.fetch_all(self.sql()).await? {
+            batches.push(Batch {
+                position: row.position,
+                is_events: row.is_events,
+                count: row.count,
+                messages: unpack(row.messages)?,
+                age: Age::of_seconds(row.age),
+            });
+        }
+        Ok(batches)
     }
 
     /// Leaves only these entries in a batch.

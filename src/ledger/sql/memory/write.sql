@@ -1,7 +1,8 @@
 -- Adds the rows that have no stamp, and changes those whose stamp is still the one that was read.
-WITH new AS (
-    SELECT * FROM unnest($1::uuid[], $2::bytea[], $3::uuid[], $4::bigint[], $5::uuid[], $6::timestamptz[], $7::timestamptz[], $8::text[], $9::bigint[])
-        AS new (flow, id, content, route, item, at, expires_at, version, stamp)
+WITH new AS NOT MATERIALIZED (
+    SELECT unnest($1::uuid[]) AS flow, unnest($2::bytea[]) AS id, unnest($3::uuid[]) AS content, unnest($4::bigint[]) AS route,
+        unnest($5::uuid[]) AS item, unnest($6::timestamptz[]) AS at, unnest($7::timestamptz[]) AS expires_at,
+        unnest($8::text[]) AS version, unnest($9::bigint[]) AS stamp
 ), added AS (
     INSERT INTO memory (flow, id, content, route, item, at, expires_at, version)
     SELECT flow, id, content, route, item, at, expires_at, version FROM new WHERE stamp IS NULL
@@ -9,4 +10,5 @@ WITH new AS (
 UPDATE memory
 SET content = new.content, route = new.route, item = new.item, at = new.at, expires_at = new.expires_at, version = new.version
 FROM new
-WHERE stamp IS NOT NULL AND memory.flow = new.flow AND memory.id = new.id AND memory.xmin::text::bigint = stamp
+WHERE cardinality(array_remove($9, NULL)) > 0 AND stamp IS NOT NULL
+    AND memory.flow = new.flow AND memory.id = new.id AND memory.xmin::text::bigint = stamp
