@@ -47,8 +47,29 @@ pub fn product(run: &str, n: u32, bytes: usize) -> Message {
     if bytes > 250 {
         product = product.and(json!({"name": format!("Shelf {n}"), "price": {"amount": n % 9000, "currency": "EUR"}, "tags": ["home", "oak"], "in_stock": true}));
     }
-    let text = "Solid oak, oiled. ".chars().cycle().take(bytes - product.body.len());
-    product.and(json!({"text": String::from_iter(text)}))
+    let mut rng = fastrand::Rng::with_seed(n.into());
+    if bytes > 2000 {
+        let mut offer = || json!({"seller": words(&mut rng, 16), "cents": rng.u32(..90_000), "stock": rng.u8(..), "note": words(&mut rng, 40)});
+        product = product.and(json!({"offers": Vec::from_iter((0..bytes / 120).map(|_| offer()))}));
+    }
+    let text = words(&mut rng, bytes - product.body.len());
+    product.and(json!({"text": text}))
+}
+
+/// Text of this length, which compresses about as well as a product's description does.
+fn words(rng: &mut fastrand::Rng, length: usize) -> String {
+    const WORDS: &str = "solid oak oiled shelf with two drawers and a brass handle for the hall or kitchen made in \
+        small batches from seasoned timber each piece differs slightly height width depth cm kg white black natural";
+    let (all, mut text) = (Vec::from_iter(WORDS.split(' ')), String::new());
+    while text.len() < length {
+        text += &if rng.u8(..5) == 0 {
+            rng.u16(..).to_string()
+        } else {
+            all[rng.usize(..all.len())].to_owned()
+        };
+        text.push(' ');
+    }
+    text[..length].to_owned()
 }
 
 impl Traffic {

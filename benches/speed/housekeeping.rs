@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::drain::{DIRECT, Traffic, drain, fills, product};
 use crate::rig::process::peak_mib;
-use crate::rig::{Rig, finished, pause};
+use crate::rig::{Rig, expect, finished, pause, until};
 use crate::{Bench, median};
 
 async fn clean(rig: &Rig, run: &str, records: u32) -> f64 {
@@ -60,6 +60,60 @@ pub async fn cleanup(bench: &Bench) {
     rig.send_all((0..10_000).map(|n| finished(n.to_string()))).await;
     fills(&rig, 30_000).await;
     println!("  {:<40} {:.1?}", "flow.finished for 10,000 runs", started.elapsed());
+}
+
+async fn timed<T>(name: &str, work: impl Future<Output = T>) -> T {
+    let started = Instant::now();
+    let result = work.await;
+    println!("  {name:<40} {:.1?}", started.elapsed());
+    result
+}
+
+/// Cleanups whose cost could grow faster than their runs do.
+pub async fn many_runs(bench: &Bench) {
+    let patterns = r#"["flow:{flow_id}:start_time", "flow:{flow_id}:run:{run_id}:*", "subflow_state:*:{flow_id}", "subflow_item:*:{flow_id}:*"]"#;
+    let rig = bench
+        .rig(&[("CLEANUP__CONNECTIONS", r#"[{name = "own"}]"#), ("CLEANUP__PATTERNS", patterns)])
+        .await;
+    rig.add_worker().await;
+    let subflow =
+        |n| product("r", n, 100).and(json!({"flow_id": format!("sub-{n}")})).under("parent");
+    rig.send_all((0..50_000).map(subflow)).await;
+    fills(&rig, 50_000).await;
+    let keys = "for n = 0, 49999 do redis.call('MSET', 'subflow_state:x:sub-' .. n, 1, 'subflow_item:x:sub-' .. n .. ':y', 1) end";
+    rig.redis::<()>(&["EVAL", keys, "0"]);
+    timed("50,000 swept flows, as a dry run", rig.json("cleanup f --run parent --dry-run")).await;
+    let cleaned = timed("50,000 swept flows", rig.json("cleanup f --run parent")).await;
+    assert_eq!(cleaned[0]["redis_keys_deleted"], 150_000);
+    drop(rig);
+
+    for chains in [200, 2000] {
+        let rig = bench.rig(&[]).await;
+        rig.add_worker().await;
+        let link = |n: u32| match (product(&n.to_string(), n, 100), n % 17) {
+            (top, 0) => top,
+            (below, _) => below.under(&(n - 1).to_string()),
+        };
+        rig.send_all((0..chains * 17).map(link)).await;
+        fills(&rig, chains * 17).await;
+        timed(&format!("{} runs in 16-deep chains", chains * 17), rig.json("cleanup f")).await;
+    }
+
+    let rig = bench.rig(&[]).await;
+    let worker = rig.add_worker().await;
+    let unfinished =
+        |n: u32| [expect(&n.to_string(), json!({"records": 1})), finished(n.to_string())];
+    rig.send_all((0..50_000).flat_map(unfinished)).await;
+    until("the requests", async || {
+        rig.count("cleanups WHERE started_at IS NOT NULL").await == 50_000
+    })
+    .await;
+    rig.sql("VACUUM ANALYZE").await;
+    let before = bench.server_seconds()[1];
+    let waited = Instant::now();
+    crate::lanes::idle_cost("50,000 cleanups that wait", &worker).await;
+    let share = (bench.server_seconds()[1] - before) / waited.elapsed().as_secs_f64();
+    println!("  {:<40} {:.2}% of a core", "PostgreSQL meanwhile", share * 100.0);
 }
 
 pub async fn publish(bench: &Bench) {

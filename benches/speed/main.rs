@@ -79,6 +79,7 @@ async fn main() {
         latency::overtake,
         latency::idle,
         housekeeping::cleanup,
+        housekeeping::many_runs,
         housekeeping::publish,
         operator::operator
     );

@@ -28,9 +28,13 @@ const HISTORY: &str = "
         FROM generate_series(5, 43200) AS n, unnest('{flows,commands}'::text[]) AS name;
     INSERT INTO tallies SELECT dimension, date_trunc('hour', now()) - n * interval '1 hour', dimension || '-' || (n * 100 + i) % names, 90, 20, now(), now()
         FROM generate_series(1, 720) AS n, (VALUES ('flow', 20), ('command_type', 7), ('agent', 5000)) AS d (dimension, names),
-            generate_series(1, least(names, 500)) AS i";
+            generate_series(1, least(names, 500)) AS i;
+    INSERT INTO audit (item, kind, outcome, reason, subject, flow_id, run_id)
+        SELECT md5((n % 50000)::text)::uuid, 'record', CASE WHEN n < 50000 THEN 'forwarded' ELSE 'duplicate' END,
+            CASE WHEN n < 50000 THEN 'update' ELSE 'same_slot' END, 'hot', 'f', 'big'
+        FROM generate_series(0, 50049) AS n";
 
-const COMMANDS: [&str; 21] = [
+const COMMANDS: [&str; 25] = [
     "dlq list",
     "dlq list --summary",
     "dlq list --reason invalid --flow f --since 1h",
@@ -39,6 +43,10 @@ const COMMANDS: [&str; 21] = [
     "audit",
     "audit --id sku-35",
     "audit --id absent",
+    "audit --id hot",
+    "audit --since 1h --counted --outcome duplicate",
+    "forget --flow f --id #7 --dry-run",
+    "erase --id sku-35 --dry-run",
     "audit --flow flow-3",
     "audit --run run-77",
     "audit --flow f --run big",
