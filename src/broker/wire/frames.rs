@@ -64,7 +64,7 @@ impl Frames {
                 (METHOD | CONTENT_HEADER, None) => return,
                 (METHOD, Some(payload)) => {
                     observe_method(&self.observed, u16::from_be_bytes([high, low]), payload);
-                    self.bad_key |= mend_routing_key(payload).is_some();
+                    self.bad_key |= mend_routing_key(payload);
                 }
                 (CONTENT_HEADER, Some(payload)) => {
                     self.observed.account.add_delivery(delivery_size(payload));
@@ -114,14 +114,30 @@ fn delivery_size(header: &[u8]) -> usize {
     u64::from_be_bytes(body) as usize + header.len() * PARSED_PROPERTIES + BOOKKEEPING
 }
 
-/// Puts `?` for the stray bytes of a delivery's routing key, if it has any.
-fn mend_routing_key(payload: &mut [u8]) -> Option<()> {
-    let after = |at: usize| Some(at + 1 + usize::from(*payload.get(at)?));
-    payload.starts_with(&BASIC_DELIVER).then_some(())?;
+/// `None` unless the method is a delivery.
+fn routing_key(method: &mut [u8]) -> Option<&mut [u8]> {
+    if !method.starts_with(&BASIC_DELIVER) {
+        return None;
+    }
+    let after_string = |at: usize| Some(at + 1 + usize::from(*method.get(at)?));
     // The consumer tag, eight bytes of delivery tag, one of flags, the exchange, the key's length.
-    let key_at = after(after(BASIC_DELIVER.len())? + 9)? + 1;
-    let key =
-        payload.get_mut(key_at..).filter(|key| key.contains(&0) || str::from_utf8(key).is_err())?;
-    key.iter_mut().filter(|byte| !byte.is_ascii_graphic()).for_each(|byte| *byte = b'?');
-    Some(())
+    let key_at = after_string(after_string(BASIC_DELIVER.len())? + 9)? + 1;
+    method.get_mut(key_at..)
 }
+
+/// Puts `?` for the stray bytes of a delivery's routing key. Returns whether it had any.
+fn mend_routing_key(method: &mut [u8]) -> bool {
+    let Some(key) = routing_key(method) else { return false };
+    if !key.contains(&0) && str::from_utf8(key).is_ok() {
+        return false;
+    }
+    for byte in key {
+        if !byte.is_ascii_graphic() {
+            *byte = b'?';
+        }
+    }
+    true
+}
+
+#[cfg(test)]
+mod tests;
