@@ -89,10 +89,15 @@ impl GlobSet {
 
 /// A Redis pattern for every key that starts with `head`.
 pub fn starting_with(head: &[u8]) -> Vec<u8> {
-    let escaped = head
-        .iter()
-        .flat_map(|byte| b"*?[]\\".contains(byte).then_some(b'\\').into_iter().chain([*byte]));
-    escaped.chain([b'*']).collect()
+    let mut pattern = Vec::new();
+    for byte in head {
+        if b"*?[]\\".contains(byte) {
+            pattern.push(b'\\');
+        }
+        pattern.push(*byte);
+    }
+    pattern.push(b'*');
+    pattern
 }
 
 #[cfg(test)]

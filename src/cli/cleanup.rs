@@ -47,7 +47,9 @@ impl Cleanup {
         let done = ops.cleanup(flow_id, run_id, self.dry_run).await?;
         drop(spinner);
         out.result(&done, self.sentence(done.keys_deleted, done.rows_deleted, done.runs))?;
-        done.errors.iter().for_each(note);
+        for error in &done.errors {
+            note(error);
+        }
         Ok(if done.errors.is_empty() { Exit::Done } else { Exit::Partly })
     }
 

@@ -141,11 +141,11 @@ fn show(out: Output, letter: &Letter) -> Result<()> {
     ];
     out.fields(columns.chain(properties).chain(more))?;
     out.line("")?;
-    letter
-        .text()
-        .iter()
-        .flat_map(|body| body.lines())
-        .try_for_each(|line| out.line(printable(line)))?;
+    if let Some(body) = letter.text() {
+        for line in body.lines() {
+            out.line(printable(line))?;
+        }
+    }
     out.line("")
 }
 

@@ -104,7 +104,9 @@ impl Output {
     }
 
     fn print(self, mut table: Table) -> Result<()> {
-        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+        for column in table.column_iter_mut() {
+            column.set_padding((0, 2));
+        }
         self.line(table.trim_fmt())
     }
 }
@@ -122,8 +124,13 @@ fn is_hazard(c: char) -> bool {
 
 fn escape(text: &str, escaped: impl Fn(char) -> String) -> String {
     let mut shown = String::with_capacity(text.len());
-    text.chars()
-        .for_each(|c| if is_hazard(c) { shown.push_str(&escaped(c)) } else { shown.push(c) });
+    for c in text.chars() {
+        if is_hazard(c) {
+            shown.push_str(&escaped(c));
+        } else {
+            shown.push(c);
+        }
+    }
     shown
 }
 

@@ -44,8 +44,8 @@ pub async fn migrate(config: &Config, after_restore: bool, out: Output) -> Resul
     ledger.schema_state().await?.check()?;
     if after_restore {
         let mut tx = ledger.write().await?;
-        tx.start_over_after_restore().await?;
-        let lanes = tx.lanes().await?;
+        tx.namespace().start_over_after_restore().await?;
+        let lanes = tx.lanes().list().await?;
         tx.commit().await?;
         // Receipt queues that the restored database does not know of are still bound to these.
         if !config.amqp_url.all().is_empty() {

@@ -119,7 +119,7 @@ async fn is_consumer_missing(config: &Config) -> Result<bool> {
         ..LetterFilter::default()
     };
     Ok(ledger.schema_state().await? == SchemaState::Current
-        && !ledger.read().await?.list_letters(&recent, Window::first(1)).await?.rows.is_empty())
+        && !ledger.read().await?.letters().list(&recent, Window::first(1)).await?.rows.is_empty())
 }
 
 /// The body is printed as it is, since parsing it would round its numbers.

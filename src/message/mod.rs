@@ -18,22 +18,32 @@ mod refusal;
 mod route;
 mod version;
 
-pub use body::{Encoding, check_size};
-pub use identity::{Key, RunName, Space, digest};
-pub use ids::{
+pub use input::{CommandState, Expected, Jobs};
+pub use lane::{LaneKind, LaneName};
+pub use refusal::Reason;
+pub use route::{Kind, Queue};
+// The tests check the message types against the parser, and the benchmarks fill tables.
+#[doc(hidden)]
+pub use {
+    identity::RunName,
+    item::Shape,
+    parse::{Received, parse},
+};
+
+pub(crate) use body::{Encoding, check_size};
+pub(crate) use identity::{Key, Space, digest};
+pub(crate) use ids::{
     ContentHash, Fingerprint, FlowKey, ItemKey, MessageId, RouteHash, RunKey, RunToken, Signature,
     SlotKey,
 };
-pub use input::{CommandState, Expected, Jobs};
-pub use item::{Item, Shape, Shapes};
-pub use lane::{Lane, LaneKind, LaneName};
-pub use origin::Origin;
-pub use parse::{CommandRequest, Finished, FlowMessage, Message, Received, parse};
-pub use plain::{IdSource, Identifiable, PlainId, PlainIdPart};
-pub use pointer::{IdPart, Ignored, Pointer};
-pub use refusal::{Reason, Refusal};
-pub use route::{Kind, Queue};
-pub use version::Version;
+pub(crate) use item::{Item, Shapes};
+pub(crate) use lane::Lane;
+pub(crate) use origin::Origin;
+pub(crate) use parse::{CommandRequest, Finished, FlowMessage, Message};
+pub(crate) use plain::{IdSource, Identifiable, PlainId, PlainIdPart};
+pub(crate) use pointer::{IdPart, Ignored, Pointer};
+pub(crate) use refusal::Refusal;
+pub(crate) use version::Version;
 
 /// The routing key of the ticks that flowgate sends through its own input queues.
 pub(crate) const TICK_KEY: &str = "flowgate.tick";

@@ -233,7 +233,9 @@ fn expected(object: &Object<'_>) -> Result<Option<Expected>, Refusal> {
             _ => count("jobs")?.map(Jobs::Count),
         },
     };
-    ["records", "pages", "jobs", "subflows"].into_iter().for_each(|name| kinds.remove(name));
+    for name in ["records", "pages", "jobs", "subflows"] {
+        kinds.remove(name);
+    }
     if !kinds.is_empty() {
         let cause = "expected may name only records, pages, jobs and subflows";
         return Err(Refusal::invalid(cause).with(object.get("expected").unwrap_or_default()));

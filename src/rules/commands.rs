@@ -96,7 +96,9 @@ impl<'a> Book<'a> {
             fingerprints: known.iter().filter_map(|command| command.fingerprint).collect(),
             changed: HashSet::new(),
         };
-        known.into_iter().for_each(|command| book.insert(command));
+        for command in known {
+            book.insert(command);
+        }
         book
     }
 

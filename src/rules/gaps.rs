@@ -55,7 +55,9 @@ mod tests {
             (vec![0, 100, 200], Some(4), vec![]),
         ] {
             let mut gaps = Gaps::new(100);
-            numbers.iter().for_each(|&number| gaps.push(number));
+            for &number in &numbers {
+                gaps.push(number);
+            }
             assert_eq!(gaps.finish(total), wanted, "{numbers:?}");
         }
     }

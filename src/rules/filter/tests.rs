@@ -28,7 +28,9 @@ fn reasons(settings: Value, place: Place, script: &str) -> (String, Vec<MessageI
             in_doubt: false,
         });
         let decision = verdict.decision(Kind::Record, false);
-        ids.extend(decision.is_forward().then_some(verdict.id));
+        if decision.is_forward() {
+            ids.push(verdict.id);
+        }
         reasons.push(decision.reason());
     }
     (reasons.join(" "), ids)
