@@ -37,8 +37,8 @@ pub async fn decide<'a>(
     if steps.is_empty() {
         return Ok(Vec::new());
     }
-    let now = tx.lock_commands().await?;
-    let known = tx.related_commands(&relatives(settings, &steps)).await?;
+    let now = tx.commands().lock().await?;
+    let known = tx.commands().related(&relatives(settings, &steps)).await?;
     let mut book = Book::new(settings, known, now);
     let mut decided = Vec::with_capacity(steps.len());
     for (index, step) in steps {
@@ -55,13 +55,15 @@ pub async fn decide<'a>(
             }
             Step::Replay(id, queue) => {
                 let decision = book.replay(id, envelope.expiration(), queue.is_some());
-                outputs.extend(decision.is_forward().then(|| resend(&inputs[index], queue, None)));
+                if decision.is_forward() {
+                    outputs.push(resend(&inputs[index], queue, None));
+                }
                 (id, decision)
             }
         };
         decided.push(Decided { index, decision, about: about_known(&book, id), outputs });
     }
-    tx.save_commands(&Vec::from_iter(book.changed())).await?;
+    tx.commands().save(&Vec::from_iter(book.changed())).await?;
     Ok(decided)
 }
 

@@ -47,7 +47,8 @@ impl<'a> Claims<'a> {
     ) -> Result<Self> {
         let messages = inputs.iter().filter_map(Input::flow);
         let named = messages.flat_map(|m| [Some(m.run), m.parent.as_ref().map(RunName::key)]);
-        let runs = tx.load_runs(&Vec::from_iter(named.flatten().collect::<BTreeSet<_>>())).await?;
+        let runs =
+            tx.runs().load(&Vec::from_iter(named.flatten().collect::<BTreeSet<_>>())).await?;
         if let Some(run) = runs.restarting() {
             return Err(Fault::Busy(format!(
                 "waiting for the cleanup of idle flow {:?} to end",
@@ -71,7 +72,7 @@ impl<'a> Claims<'a> {
             let late = claims.runs.count(message, &verdict, &entered.input.lane.name);
             claims.judged.push(Judged { entered, verdict, late });
         }
-        tx.save_filter(&claims.filter).await?;
+        tx.filter().save(&claims.filter).await?;
         Ok(claims)
     }
 
@@ -110,15 +111,17 @@ impl<'a> Claims<'a> {
                 self.filter.slots.load(candidate.slot_name(), slot, None);
             }
         }
-        tx.load_slots(&mut self.filter, to_read.iter().map(|one| one.slot_name()).collect())
+        tx.filter()
+            .load_slots(&mut self.filter, to_read.iter().map(|one| one.slot_name()).collect())
             .await?;
         let further = to_read.iter().flat_map(|one| self.filter.further_slots(one)).collect();
-        tx.load_slots(&mut self.filter, further).await?;
-        tx.load_memory(
-            &mut self.filter,
-            to_read.iter().filter_map(|one| one.memory_name()).collect(),
-        )
-        .await
+        tx.filter().load_slots(&mut self.filter, further).await?;
+        tx.filter()
+            .load_memory(
+                &mut self.filter,
+                to_read.iter().filter_map(|one| one.memory_name()).collect(),
+            )
+            .await
     }
 
     /// The slot's row, if Redis knows that it holds this very content. A version needs PostgreSQL.
@@ -172,7 +175,7 @@ impl<'a> Claims<'a> {
         }
         let keys: BTreeSet<_> =
             self.judged.iter().map(|judged| judged.entered.candidate.message.run).collect();
-        let mut runs = tx.lock_runs(&Vec::from_iter(keys), &self.runs).await?;
+        let mut runs = tx.runs().lock(&Vec::from_iter(keys), &self.runs).await?;
         let is_as_read = |&(key, run): &(_, &crate::rules::Run)| {
             self.runs_as_read.get(key).is_some_and(|as_read| as_read.token == run.token)
         };
@@ -185,7 +188,7 @@ impl<'a> Claims<'a> {
                 return Err(Fault::Raced);
             }
         }
-        tx.save_runs(&runs).await?;
+        tx.runs().save(&runs).await?;
 
         for Judged { entered: Entered { candidate, .. }, .. } in &self.judged {
             let (message, name) = (candidate.message, candidate.slot_name());

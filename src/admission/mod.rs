@@ -74,13 +74,13 @@ pub async fn judge<'a>(
     decided.sort_unstable_by_key(|decided| decided.index);
 
     let entries = record::entries(inputs, &decided);
-    tx.store_letters(record::letters(inputs, &decided)).await?;
-    tx.audit(&entries).await?;
+    tx.letters().store(record::letters(inputs, &decided)).await?;
+    tx.audit().add(&entries).await?;
     // The runs and the totals are what transactions contend for, so they are locked last.
     let completions = claims.count(tx, &mut marks).await?;
-    tx.tally(&record::counted(inputs, &decided)).await?;
+    tx.statistics().add(&record::counted(inputs, &decided)).await?;
     if let Some((lane, tick)) = inputs.iter().filter_map(Input::tick).max() {
-        tx.admit_tick(lane, tick).await?;
+        tx.ticks().admit(lane, tick).await?;
     }
 
     let mut judged = Judged {

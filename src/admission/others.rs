@@ -41,7 +41,7 @@ pub async fn decide<'a>(tx: &mut Tx, inputs: &'a [Input]) -> Result<Vec<Decided<
     requests.sort_by_key(|&(_, request)| (&request.flow_id, &request.run_id));
     for (index, request) in requests {
         let in_doubt = inputs[index].source == Source::InDoubt;
-        let decision = match tx.request_cleanup(request, Trigger::Finished, in_doubt).await? {
+        let decision = match tx.cleanups().request(request, Trigger::Finished, in_doubt).await? {
             Some(_) => Decision::Apply,
             None => Decision::Ignore(NoEffect::AlreadyFinished),
         };

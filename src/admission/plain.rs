@@ -43,7 +43,7 @@ pub async fn decide<'a>(
     let mut filter = Filter::new(tx.now());
     let unvouched = candidates.iter().filter(|candidate| !candidate.is_vouched_for(tx));
     let names = unvouched.filter_map(|candidate| Some(candidate.id?.memory_name())).collect();
-    tx.load_memory(&mut filter, names).await?;
+    tx.filter().load_memory(&mut filter, names).await?;
 
     let mut decided = Vec::with_capacity(candidates.len());
     for candidate in &candidates {
@@ -74,7 +74,7 @@ pub async fn decide<'a>(
         let output = decision.is_forward().then(|| input.forward(new_id, None, config.delivery));
         decided.push(Decided { index, decision, about, outputs: Vec::from_iter(output) });
     }
-    tx.save_filter(&filter).await?;
+    tx.filter().save(&filter).await?;
     Ok(decided)
 }
 
@@ -89,7 +89,7 @@ async fn candidates<'a>(
         let lane = input.lane.name.whole();
         let tokens = match &tokens {
             Some(tokens) => tokens,
-            None => tokens.insert(tx.lane_tokens().await?),
+            None => tokens.insert(tx.added_lanes().tokens().await?),
         };
         // With a token that nothing else has, no mark counts.
         let token = tokens.get(lane).copied().unwrap_or_else(|| RunToken(Uuid::new_v4()));

@@ -38,11 +38,11 @@ impl<'a> Cleaner<'a> {
     pub async fn close(&self) -> Result<bool> {
         let (backend, grace) = (self.backend, self.backend.config.flows.finish_grace);
         let mut tx = backend.ledger.write().await?;
-        let times = Times { now: tx.now(), passed: tx.passed().await? };
-        let mut requests = tx.lock_unstarted_cleanups(self.only).await?;
+        let times = Times { now: tx.now(), passed: tx.ticks().passed().await? };
+        let mut requests = tx.cleanups().lock_unstarted(self.only).await?;
         requests.retain(|(_, request)| request.may_start(times));
-        tx.start_cleanups(&Vec::from_iter(requests.iter().map(|(id, _)| *id))).await?;
-        let candidates = tx.closable_runs(self.only, times.passed, grace).await?;
+        tx.cleanups().start(&Vec::from_iter(requests.iter().map(|(id, _)| *id))).await?;
+        let candidates = tx.cleanups().closable_runs(self.only, times.passed, grace).await?;
         tx.commit().await?;
         if candidates.is_empty() {
             return Ok(false);
@@ -50,7 +50,7 @@ impl<'a> Cleaner<'a> {
 
         let mut tx = backend.ledger.write().await?;
         let keys: Vec<_> = candidates.iter().map(|candidate| candidate.run).collect();
-        let mut runs = tx.lock_existing_runs(&keys).await?;
+        let mut runs = tx.runs().lock_existing(&keys).await?;
         // A run may be awaited by its own request and by its flow's.
         let mut steps = HashMap::new();
         for candidate in &candidates {
@@ -74,8 +74,8 @@ impl<'a> Cleaner<'a> {
                 }
             }
         }
-        tx.save_runs(&runs).await?;
-        tx.close_runs(&due).await?;
+        tx.runs().save(&runs).await?;
+        tx.cleanups().close_runs(&due).await?;
         Draft::of(runs.events).commit(backend, tx, None).await?;
         Ok(true)
     }
@@ -94,11 +94,11 @@ impl<'a> Cleaner<'a> {
     /// The rows name the Redis keys, so the keys go before the rows' deletion commits.
     async fn purge(&self) -> Result<bool> {
         let mut tx = self.backend.ledger.write().await?;
-        let runs = tx.runs_to_purge(self.only).await?;
+        let runs = tx.purge().runs_to_purge(self.only).await?;
         if runs.is_empty() {
             return Ok(false);
         }
-        let chunks = tx.delete_slots(&runs, self.chunk_size()).await?;
+        let chunks = tx.purge().delete_slots(&runs, self.chunk_size()).await?;
         let slots: Vec<_> = chunks.iter().map(Chunk::keys).collect();
         let (keys, error) = match self.backend.cache.forget(&slots, false).await {
             Ok(keys) => (keys, None),
@@ -106,13 +106,13 @@ impl<'a> Cleaner<'a> {
                 (Vec::new(), Some(format!("{fault}; the keys will expire by themselves")))
             }
         };
-        tx.count_purged(&runs, &chunks, &keys, error).await?;
+        tx.purge().count_purged(&runs, &chunks, &keys, error).await?;
         tx.commit().await.map(|()| true)
     }
 
     async fn purge_memory(&self) -> Result<bool> {
         let mut tx = self.backend.ledger.write().await?;
-        let forgot = tx.purge_memory(self.only, self.chunk_size()).await?;
+        let forgot = tx.purge().purge_memory(self.only, self.chunk_size()).await?;
         tx.commit().await.map(|()| forgot)
     }
 
@@ -121,17 +121,19 @@ impl<'a> Cleaner<'a> {
         let backend = self.backend;
         let lock = async {
             let mut tx = backend.ledger.write().await?;
-            let cleanups = tx.lock_purged_cleanups(self.only).await?;
+            let cleanups = tx.cleanups().lock_purged(self.only).await?;
             if cleanups.is_empty() {
                 return tx.commit().await.map(|()| None);
             }
-            let purged =
-                tx.purged(&Vec::from_iter(cleanups.iter().map(|cleanup| cleanup.id))).await?;
+            let purged = tx
+                .cleanups()
+                .purged(&Vec::from_iter(cleanups.iter().map(|cleanup| cleanup.id)))
+                .await?;
             let swept_flows = purged
                 .iter()
                 .map(|part| part.flow_id.as_str())
                 .filter(|_| !backend.config.cleanup.patterns.is_empty());
-            let spared = tx.namesakes(&Vec::from_iter(swept_flows)).await?;
+            let spared = tx.purge().namesakes(&Vec::from_iter(swept_flows)).await?;
             Result::<_>::Ok(Some((tx, cleanups, purged, spared)))
         };
         let Some((mut tx, mut cleanups, purged, spared)) = bounded(lock).await? else {
@@ -154,11 +156,13 @@ impl<'a> Cleaner<'a> {
             events.push(event(cleanup, now));
         }
         let store = async {
-            tx.finish_cleanups(&cleanups).await?;
+            tx.cleanups().finish(&cleanups).await?;
             Draft::of(events).commit(backend, tx, None).await
         };
         bounded(store).await?;
-        cleanups.iter().for_each(telemetry::cleanup_finished);
+        for cleanup in &cleanups {
+            telemetry::cleanup_finished(cleanup);
+        }
         Ok(true)
     }
 }

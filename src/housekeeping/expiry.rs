@@ -34,7 +34,7 @@ pub async fn expire(backend: &Backend, due_after: Option<Span>) -> Result<Option
     let pass = Pass { backend, holder: Uuid::new_v4(), started: Instant::now() };
     let begin = async {
         let mut tx = backend.ledger.write().await?;
-        if !tx.hold_expiry(pass.holder, due_after).await? {
+        if !tx.expiry().hold(pass.holder, due_after).await? {
             return Ok(false);
         }
         tx.commit().await.map(|()| true)
@@ -68,7 +68,9 @@ impl Pass<'_> {
             for table in std::mem::take(&mut tables) {
                 let rows = backend.giving_way(self.delete(&table, chunk_size)).await?;
                 *expired.rows_deleted.entry(table.table).or_default() += rows;
-                tables.extend((rows == chunk_size).then_some(table));
+                if rows == chunk_size {
+                    tables.push(table);
+                }
             }
             if has_slots {
                 let rows;
@@ -91,7 +93,7 @@ impl Pass<'_> {
     async fn renew(&self) -> Result<bool> {
         let renew = async {
             let mut tx = self.backend.ledger.write().await?;
-            let held = tx.hold_expiry(self.holder, None).await?;
+            let held = tx.expiry().hold(self.holder, None).await?;
             tx.commit().await.map(|()| held)
         };
         bounded(renew).await
@@ -99,26 +101,27 @@ impl Pass<'_> {
 
     async fn delete(&self, table: &Expiring, limit: i64) -> Result<i64> {
         let mut tx = self.backend.ledger.write().await?;
-        let rows = tx.expire(table, limit).await?;
+        let rows = tx.expiry().delete_rows(table, limit).await?;
         tx.commit().await.map(|()| rows)
     }
 
     async fn delete_slots(&self, limit: i64) -> Result<(i64, bool)> {
         let mut tx = self.backend.ledger.write().await?;
-        let done = tx.expire_slots(limit).await?;
+        let done = tx.expiry().delete_slots(limit).await?;
         tx.commit().await.map(|()| done)
     }
 
     async fn close_idle(&self, limit: i64) -> Result<Vec<i64>> {
         let mut tx = self.backend.ledger.write().await?;
-        let requests = tx.close_idle_runs(self.backend.config.flows.expire_after, limit).await?;
+        let requests =
+            tx.expiry().close_idle_runs(self.backend.config.flows.expire_after, limit).await?;
         tx.commit().await.map(|()| requests)
     }
 
     /// Adds up the requests that are finished, here or on another worker, and keeps the rest.
     async fn collect(&self, requests: &mut Vec<i64>, expired: &mut Expired) -> Result<()> {
         let read = async {
-            self.backend.ledger.read().await?.list_cleanups(Some(requests), Window::ALL).await
+            self.backend.ledger.read().await?.cleanups().list(Some(requests), Window::ALL).await
         };
         let cleanups = bounded(read).await?.rows;
         let (done, pending): (Vec<_>, Vec<_>) =
@@ -138,15 +141,18 @@ impl Pass<'_> {
     /// The idle runs have cleanups of their own, so the pass's figures are those of the old rows.
     async fn end(&self, expired: &Expired) -> Result<()> {
         let mut tx = self.backend.ledger.write().await?;
-        tx.end_expiry(self.holder).await?;
+        tx.expiry().end(self.holder).await?;
         let tables = expired.rows_deleted.iter().filter(|(table, _)| **table != "slots");
         // Pruning the figures of earlier passes is not news.
         let is_news = tables.clone().any(|(table, rows)| *rows > 0 && *table != "cleanups");
         let (rows, duration) =
             (tables.map(|(_, rows)| rows).sum(), self.started.elapsed().as_millis() as i64);
-        let cleanup = if is_news { Some(tx.record_expiry(rows, duration).await?) } else { None };
+        let cleanup =
+            if is_news { Some(tx.cleanups().record_expiry(rows, duration).await?) } else { None };
         tx.commit().await?;
-        cleanup.iter().for_each(telemetry::cleanup_finished);
+        if let Some(cleanup) = &cleanup {
+            telemetry::cleanup_finished(cleanup);
+        }
         Ok(())
     }
 }

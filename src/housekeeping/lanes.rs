@@ -17,7 +17,7 @@ use crate::message::{Lane, Queue};
 pub async fn wire(backend: &Backend, name: &str, is_thorough: bool) -> Result<Option<String>> {
     let inspector = backend.inspector.get().await?;
     let mut tx = backend.ledger.write().await?;
-    let Some(lane) = bounded(tx.lock_added_lane(name)).await? else { return Ok(None) };
+    let Some(lane) = bounded(tx.added_lanes().lock(name)).await? else { return Ok(None) };
     let names = &backend.broker.names;
     let (inner, feeds) =
         (names.inner_bindings(name, &lane.settings), names.feeds(name, &lane.settings));
@@ -44,7 +44,8 @@ pub async fn wire(backend: &Backend, name: &str, is_thorough: bool) -> Result<Op
         // The new way is whole before the old one goes, so no message finds none.
         let outdated = lane.bindings.iter().rev().filter(|binding| !wanted.contains(binding));
         unbind(&mut tx, &inspector, outdated.collect()).await?;
-        bounded(tx.store_wiring(name, &lane.settings.partitions(name), &wanted)).await?;
+        bounded(tx.added_lanes().store_wiring(name, &lane.settings.partitions(name), &wanted))
+            .await?;
     } else {
         remove_drained_partitions(&mut tx, backend, name).await?;
     }
@@ -74,7 +75,11 @@ async fn declare(
     Ok(())
 }
 
-pub async fn unbind(tx: &mut Tx, link: &Link, bindings: Vec<&Binding>) -> Result<()> {
+pub async fn unbind<Access>(
+    tx: &mut Tx<Access>,
+    link: &Link,
+    bindings: Vec<&Binding>,
+) -> Result<()> {
     for binding in bindings {
         link.remove_binding(binding).await?;
         bounded(tx.keep_alive()).await?;
@@ -84,14 +89,14 @@ pub async fn unbind(tx: &mut Tx, link: &Link, bindings: Vec<&Binding>) -> Result
 
 /// Workers let go of a retired partition once it is drained.
 async fn remove_drained_partitions(tx: &mut Tx, backend: &Backend, name: &str) -> Result<()> {
-    let mut drained = bounded(tx.lanes()).await?;
+    let mut drained = bounded(tx.lanes().list()).await?;
     drained.retain(|lane| lane.name.whole() == name && lane.is_drained && !lane.is_owner_alive);
     if drained.is_empty() {
         return Ok(());
     }
     let link = backend.broker.connect("declare").await?;
     for state in drained {
-        if bounded(tx.delete_partition(&state.name)).await? {
+        if bounded(tx.added_lanes().delete_partition(&state.name)).await? {
             link.delete_lane_queues(&state.lane()).await?;
         }
     }
@@ -101,14 +106,14 @@ async fn remove_drained_partitions(tx: &mut Tx, backend: &Backend, name: &str) -
 
 /// The partitions of a lane that exist, retired ones included.
 pub async fn partitions(tx: &mut Tx, name: &str) -> Result<Vec<Lane>> {
-    let states = bounded(tx.lanes()).await?;
+    let states = bounded(tx.lanes().list()).await?;
     Ok(states.iter().filter(|state| state.name.whole() == name).map(|state| state.lane()).collect())
 }
 
 /// What to report of a lane that no worker has in its settings. `None` if it has no messages.
 pub async fn left_behind(backend: &Backend, lane: &AddedLane) -> Result<Option<String>> {
     let (mut tx, name) = (backend.ledger.read().await?, &lane.name);
-    let outboxes = bounded(tx.outbox_figures()).await?;
+    let outboxes = bounded(tx.outbox().figures()).await?;
     drop(tx);
     let (link, mut messages) = (backend.inspector.get().await?, 0);
     for outbox in outboxes.into_iter().filter(|outbox| outbox.lane.whole() == name) {

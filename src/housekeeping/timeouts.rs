@@ -16,11 +16,11 @@ const COMMANDS_AT_ONCE: i64 = 1000;
 /// True if there may be more.
 pub async fn time_out_commands(backend: &Backend) -> Result<bool> {
     let mut tx = backend.ledger.write().await?;
-    let now = tx.lock_commands().await?;
-    let ids = tx.overdue_commands(COMMANDS_AT_ONCE).await?;
+    let now = tx.commands().lock().await?;
+    let ids = tx.commands().overdue(COMMANDS_AT_ONCE).await?;
     let relatives =
         Relatives { ids: ids.iter().map(String::as_str).collect(), ..Relatives::default() };
-    let mut overdue = tx.related_commands(&relatives).await?;
+    let mut overdue = tx.commands().related(&relatives).await?;
     overdue.sort_by_key(|command| command.deadline);
     let mut book = Book::new(&backend.config.commands, overdue.clone(), now);
     let mut events = Vec::new();
@@ -36,11 +36,11 @@ pub async fn time_out_commands(backend: &Backend) -> Result<bool> {
             timed_out_at: now,
         }));
     }
-    tx.save_commands(&Vec::from_iter(book.changed())).await?;
+    tx.commands().save(&Vec::from_iter(book.changed())).await?;
     let abouts: Vec<_> = overdue.iter().map(About::from).collect();
     let entries =
         abouts.iter().map(|about| Entry { what: Happening::TimedOut, about, detail: None });
-    tx.audit(&Vec::from_iter(entries)).await?;
+    tx.audit().add(&Vec::from_iter(entries)).await?;
     Draft::of(events).commit(backend, tx, None).await?;
     Ok(ids.len() as i64 == COMMANDS_AT_ONCE)
 }

@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use sqlx::query_file;
 use uuid::Uuid;
 
-use super::{Tx, column, storable};
+use super::stores::AuditStore;
+use super::{Write, column, storable};
 use crate::fault::Result;
 use crate::message::{Kind, MessageId, Origin, RunKey, RunName};
 use crate::rules::commands::Command;
@@ -97,8 +98,8 @@ impl From<Origin> for About<'_> {
     }
 }
 
-impl Tx {
-    pub async fn audit(&mut self, entries: &[Entry<'_>]) -> Result<()> {
+impl AuditStore<'_, Write> {
+    pub async fn add(self, entries: &[Entry<'_>]) -> Result<()> {
         if entries.is_empty() {
             return Ok(());
         }
@@ -118,7 +119,7 @@ impl Tx {
             column(entries, |entry| entry.about.against.map(|id| id.0)) as Vec<Option<Uuid>>,
             column(entries, |entry| entry.about.lane.as_deref()) as Vec<Option<&str>>,
         )
-        .execute(self.sql())
+        .execute(self.tx.sql())
         .await?;
         Ok(())
     }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use sqlx::{query_file, query_file_as, query_file_scalar};
 
-use super::Tx;
+use super::Write;
+use super::stores::BrokerQueueStore;
 use crate::fault::Result;
 use crate::message::LaneName;
 
@@ -25,53 +26,53 @@ pub struct BrokerQueue {
     pub is_unused: bool,
 }
 
-impl Tx {
+impl<Access> BrokerQueueStore<'_, Access> {
+    pub async fn list(self) -> Result<Vec<BrokerQueue>> {
+        let select = query_file_as!(BrokerQueue, "src/ledger/sql/broker_queues/all.sql");
+        Ok(select.fetch_all(self.tx.sql()).await?)
+    }
+
+    pub async fn witnesses(self) -> Result<Witnesses> {
+        let select = query_file_as!(Witnesses, "src/ledger/sql/witnesses/load.sql");
+        Ok(select.fetch_one(self.tx.sql()).await?)
+    }
+}
+
+impl BrokerQueueStore<'_, Write> {
     /// Must commit before the queues are declared. They are then kept for a minute, or while in use.
-    pub async fn list_queues(
-        &mut self,
-        names: &[String],
-        receipts_of: Option<&LaneName>,
-    ) -> Result<()> {
+    pub async fn add(self, names: &[String], receipts_of: Option<&LaneName>) -> Result<()> {
         query_file!(
             "src/ledger/sql/broker_queues/list.sql",
             names,
             receipts_of.map(LaneName::as_str)
         )
-        .execute(self.sql())
+        .execute(self.tx.sql())
         .await?;
         Ok(())
     }
 
     /// This transaction puts the queues to use, so they can go as soon as that ends.
-    pub async fn adopt_queues(&mut self, names: &[String]) -> Result<()> {
-        query_file!("src/ledger/sql/broker_queues/adopt.sql", names).execute(self.sql()).await?;
+    pub async fn adopt(self, names: &[String]) -> Result<()> {
+        query_file!("src/ledger/sql/broker_queues/adopt.sql", names).execute(self.tx.sql()).await?;
         Ok(())
     }
 
-    pub async fn broker_queues(&mut self) -> Result<Vec<BrokerQueue>> {
-        let select = query_file_as!(BrokerQueue, "src/ledger/sql/broker_queues/all.sql");
-        Ok(select.fetch_all(self.sql()).await?)
-    }
-
-    pub async fn unlist_queues(&mut self, names: &[String]) -> Result<()> {
-        query_file!("src/ledger/sql/broker_queues/unlist.sql", names).execute(self.sql()).await?;
+    pub async fn remove(self, names: &[String]) -> Result<()> {
+        query_file!("src/ledger/sql/broker_queues/unlist.sql", names)
+            .execute(self.tx.sql())
+            .await?;
         Ok(())
     }
 
-    pub async fn witnesses(&mut self) -> Result<Witnesses> {
-        let select = query_file_as!(Witnesses, "src/ledger/sql/witnesses/load.sql");
-        Ok(select.fetch_one(self.sql()).await?)
-    }
-
-    pub async fn replace_witnesses(&mut self, queues: Vec<String>) -> Result<Witnesses> {
-        self.adopt_queues(&queues).await?;
+    pub async fn replace_witnesses(self, queues: Vec<String>) -> Result<Witnesses> {
+        self.tx.broker_queues().adopt(&queues).await?;
         let save = query_file_scalar!("src/ledger/sql/witnesses/save.sql", &queues);
-        Ok(Witnesses { planted_at: save.fetch_one(self.sql()).await?, queues })
+        Ok(Witnesses { planted_at: save.fetch_one(self.tx.sql()).await?, queues })
     }
 
     /// True for one worker in each `period`.
-    pub async fn claim_witness_check(&mut self, period: Duration) -> Result<bool> {
+    pub async fn claim_witness_check(self, period: Duration) -> Result<bool> {
         let claim = query_file!("src/ledger/sql/witnesses/claim_check.sql", period as _);
-        Ok(claim.execute(self.sql()).await?.rows_affected() > 0)
+        Ok(claim.execute(self.tx.sql()).await?.rows_affected() > 0)
     }
 }

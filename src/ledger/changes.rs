@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
 use sqlx::{query_file, query_file_as, query_file_scalar};
 
-use super::{Tx, storable};
+use super::stores::ChangeStore;
+use super::{Write, storable};
 use crate::fault::Result;
 use crate::rules::Outcome;
 
@@ -50,9 +51,22 @@ pub enum WhichChange {
     Unfinished,
 }
 
-impl Tx {
-    pub async fn add_change(
-        &mut self,
+impl<Access> ChangeStore<'_, Access> {
+    /// Newest first.
+    pub async fn list(self, which: WhichChange) -> Result<Vec<Change>> {
+        let (id, letter) = match which {
+            WhichChange::Id(id) => (Some(id), None),
+            WhichChange::OfLetter(letter) => (None, Some(letter)),
+            WhichChange::Unfinished => (None, None),
+        };
+        let select = query_file_as!(Change, "src/ledger/sql/changes/load.sql", id, letter);
+        Ok(select.fetch_all(self.tx.sql()).await?)
+    }
+}
+
+impl ChangeStore<'_, Write> {
+    pub async fn add(
+        self,
         action: Action,
         total: usize,
         letter: Option<i64>,
@@ -66,11 +80,11 @@ impl Tx {
             flow_id,
             run_id
         );
-        Ok(add.fetch_one(self.sql()).await?)
+        Ok(add.fetch_one(self.tx.sql()).await?)
     }
 
-    pub async fn save_change(
-        &mut self,
+    pub async fn save(
+        self,
         id: i64,
         done: usize,
         outcomes: Option<&[FateGroup]>,
@@ -78,19 +92,8 @@ impl Tx {
     ) -> Result<()> {
         let (outcomes, error) = (outcomes.map(Json), error.map(storable));
         query_file!("src/ledger/sql/changes/save.sql", id, done as i64, outcomes as _, error)
-            .execute(self.sql())
+            .execute(self.tx.sql())
             .await?;
         Ok(())
-    }
-
-    /// Newest first.
-    pub async fn changes(&mut self, which: WhichChange) -> Result<Vec<Change>> {
-        let (id, letter) = match which {
-            WhichChange::Id(id) => (Some(id), None),
-            WhichChange::OfLetter(letter) => (None, Some(letter)),
-            WhichChange::Unfinished => (None, None),
-        };
-        let select = query_file_as!(Change, "src/ledger/sql/changes/load.sql", id, letter);
-        Ok(select.fetch_all(self.sql()).await?)
     }
 }

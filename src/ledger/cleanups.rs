@@ -9,7 +9,8 @@ use sqlx::types::Json;
 use sqlx::{query_file, query_file_as, query_file_scalar};
 use uuid::Uuid;
 
-use super::{Listed, Tx, Window, column};
+use super::stores::CleanupStore;
+use super::{Listed, Window, Write, column};
 use crate::fault::Result;
 use crate::message::{Finished, RunKey, RunName};
 use crate::rules::Span;
@@ -94,11 +95,62 @@ pub struct Pending {
     pub open_run: Option<RunKey>,
 }
 
-impl Tx {
+impl<Access> CleanupStore<'_, Access> {
+    /// Subflows come before their parents.
+    pub async fn closable_runs(
+        self,
+        only: Option<&[i64]>,
+        passed: DateTime<Utc>,
+        grace: Span,
+    ) -> Result<Vec<Closable>> {
+        let select =
+            query_file!("src/ledger/sql/cleanups/closable.sql", only, passed, grace.before(passed));
+        let rows = select.fetch_all(self.tx.sql()).await?.into_iter();
+        Ok(rows
+            .map(|row| Closable { run: RunKey(row.key), request: row.request, abort: row.abort })
+            .collect())
+    }
+
+    /// By request and flow. A request's own flow is there even if it had no run to close.
+    pub async fn purged(self, requests: &[i64]) -> Result<Vec<Purged>> {
+        let select = query_file_as!(Purged, "src/ledger/sql/cleanups/purged.sql", requests);
+        Ok(select.fetch_all(self.tx.sql()).await?)
+    }
+
+    /// Newest first, or just those with these ids.
+    pub async fn list(self, ids: Option<&[i64]>, window: Window) -> Result<Listed<Cleanup>> {
+        let select = query_file_as!(
+            Cleanup,
+            "src/ledger/sql/cleanups/list.sql",
+            ids,
+            window.to_fetch(),
+            window.to_skip()
+        );
+        Ok(window.of(select.fetch_all(self.tx.sql()).await?))
+    }
+
+    pub async fn pending(self, ids: &[i64]) -> Result<Vec<Pending>> {
+        let select = query_file!("src/ledger/sql/cleanups/pending.sql", ids);
+        let pending = select.fetch_all(self.tx.sql()).await?.into_iter().map(|row| Pending {
+            id: row.id,
+            request: Request {
+                abort: row.abort,
+                is_for_whole_flow: row.is_for_whole_flow,
+                requested_at: row.requested_at,
+                is_started: row.is_started,
+                is_finished: false,
+            },
+            open_run: row.open_run.map(RunKey),
+        });
+        Ok(pending.collect())
+    }
+}
+
+impl CleanupStore<'_, Write> {
     /// Stores a request, or joins it to a pending one. Returns its id, or `None` if it changes nothing.
     /// One that is `in_doubt` may have been stored before.
-    pub async fn request_cleanup(
-        &mut self,
+    pub async fn request(
+        self,
         request: &Finished,
         trigger: Trigger,
         in_doubt: bool,
@@ -114,9 +166,9 @@ impl Tx {
                 run_id,
                 run
             );
-            return Ok(store.fetch_optional(self.sql()).await?);
+            return Ok(store.fetch_optional(self.tx.sql()).await?);
         }
-        query_file!("src/ledger/sql/cleanups/lock_flows.sql").fetch_one(self.sql()).await?;
+        query_file!("src/ledger/sql/cleanups/lock_flows.sql").fetch_one(self.tx.sql()).await?;
         let store = query_file_scalar!(
             "src/ledger/sql/cleanups/request_flow.sql",
             trigger,
@@ -125,16 +177,13 @@ impl Tx {
             in_doubt,
             TWINS_WITHIN.0 as _,
         );
-        Ok(store.fetch_optional(self.sql()).await?)
+        Ok(store.fetch_optional(self.tx.sql()).await?)
     }
 
     /// Locks requests that have not started: those that abort, and then the oldest.
-    pub async fn lock_unstarted_cleanups(
-        &mut self,
-        only: Option<&[i64]>,
-    ) -> Result<Vec<(i64, Request)>> {
+    pub async fn lock_unstarted(self, only: Option<&[i64]>) -> Result<Vec<(i64, Request)>> {
         let select = query_file!("src/ledger/sql/cleanups/lock_unstarted.sql", only);
-        let requests = select.fetch_all(self.sql()).await?.into_iter().map(|row| {
+        let requests = select.fetch_all(self.tx.sql()).await?.into_iter().map(|row| {
             let request = Request {
                 abort: row.abort,
                 is_for_whole_flow: row.is_for_whole_flow,
@@ -148,70 +197,49 @@ impl Tx {
     }
 
     /// Starts locked requests. A run that sent nothing gets its row.
-    pub async fn start_cleanups(&mut self, ids: &[i64]) -> Result<()> {
-        query_file!("src/ledger/sql/cleanups/start.sql", ids).execute(self.sql()).await?;
+    pub async fn start(self, ids: &[i64]) -> Result<()> {
+        query_file!("src/ledger/sql/cleanups/start.sql", ids).execute(self.tx.sql()).await?;
         Ok(())
     }
 
-    /// Subflows come before their parents.
-    pub async fn closable_runs(
-        &mut self,
-        only: Option<&[i64]>,
-        passed: DateTime<Utc>,
-        grace: Span,
-    ) -> Result<Vec<Closable>> {
-        let select =
-            query_file!("src/ledger/sql/cleanups/closable.sql", only, passed, grace.before(passed));
-        let rows = select.fetch_all(self.sql()).await?.into_iter();
-        Ok(rows
-            .map(|row| Closable { run: RunKey(row.key), request: row.request, abort: row.abort })
-            .collect())
-    }
-
     /// Closes locked runs, each for its request.
-    pub async fn close_runs(&mut self, runs: &[Closable]) -> Result<()> {
+    pub async fn close_runs(self, runs: &[Closable]) -> Result<()> {
         query_file!(
             "src/ledger/sql/cleanups/close_runs.sql",
             &column(runs, |closable| closable.run.0),
             &column(runs, |closable| closable.request),
         )
-        .execute(self.sql())
+        .execute(self.tx.sql())
         .await?;
         Ok(())
     }
 
     /// Locks requests that have nothing left but their sweep and their event.
-    pub async fn lock_purged_cleanups(&mut self, only: Option<&[i64]>) -> Result<Vec<Cleanup>> {
+    pub async fn lock_purged(self, only: Option<&[i64]>) -> Result<Vec<Cleanup>> {
         let lock = query_file!("src/ledger/sql/cleanups/lock_purged.sql", only, false);
-        let ids = column(&lock.fetch_all(self.sql()).await?, |row| row.id);
+        let ids = column(&lock.fetch_all(self.tx.sql()).await?, |row| row.id);
         if ids.is_empty() {
             return Ok(Vec::new());
         }
-        Ok(self.list_cleanups(Some(&ids), Window::ALL).await?.rows)
-    }
-
-    /// By request and flow. A request's own flow is there even if it had no run to close.
-    pub async fn purged(&mut self, requests: &[i64]) -> Result<Vec<Purged>> {
-        let select = query_file_as!(Purged, "src/ledger/sql/cleanups/purged.sql", requests);
-        Ok(select.fetch_all(self.sql()).await?)
+        Ok(self.tx.cleanups().list(Some(&ids), Window::ALL).await?.rows)
     }
 
     /// Stores the figures of locked requests, which finishes them.
-    pub async fn finish_cleanups(&mut self, done: &[Cleanup]) -> Result<()> {
+    pub async fn finish(self, done: &[Cleanup]) -> Result<()> {
         query_file!("src/ledger/sql/cleanups/finish.sql", Json(done) as _)
-            .execute(self.sql())
+            .execute(self.tx.sql())
             .await?;
         query_file!("src/ledger/sql/runs/free_names.sql", &column(done, |cleanup| cleanup.id))
-            .execute(self.sql())
+            .execute(self.tx.sql())
             .await?;
         Ok(())
     }
 
     /// Stores the figures of an expiry of old rows.
-    pub async fn record_expiry(&mut self, rows_deleted: i64, duration_ms: i64) -> Result<Cleanup> {
+    pub async fn record_expiry(self, rows_deleted: i64, duration_ms: i64) -> Result<Cleanup> {
         let add =
             query_file_scalar!("src/ledger/sql/cleanups/add_expiry.sql", rows_deleted, duration_ms);
-        let id = add.fetch_one(self.sql()).await?;
+        let id = add.fetch_one(self.tx.sql()).await?;
         Ok(Cleanup {
             id,
             trigger: Trigger::Schedule,
@@ -219,37 +247,5 @@ impl Tx {
             duration_ms,
             ..Cleanup::default()
         })
-    }
-
-    /// Newest first, or just those with these ids.
-    pub async fn list_cleanups(
-        &mut self,
-        ids: Option<&[i64]>,
-        window: Window,
-    ) -> Result<Listed<Cleanup>> {
-        let select = query_file_as!(
-            Cleanup,
-            "src/ledger/sql/cleanups/list.sql",
-            ids,
-            window.to_fetch(),
-            window.to_skip()
-        );
-        Ok(window.of(select.fetch_all(self.sql()).await?))
-    }
-
-    pub async fn pending_cleanups(&mut self, ids: &[i64]) -> Result<Vec<Pending>> {
-        let select = query_file!("src/ledger/sql/cleanups/pending.sql", ids);
-        let pending = select.fetch_all(self.sql()).await?.into_iter().map(|row| Pending {
-            id: row.id,
-            request: Request {
-                abort: row.abort,
-                is_for_whole_flow: row.is_for_whole_flow,
-                requested_at: row.requested_at,
-                is_started: row.is_started,
-                is_finished: false,
-            },
-            open_run: row.open_run.map(RunKey),
-        });
-        Ok(pending.collect())
     }
 }

@@ -8,7 +8,8 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use sqlx::{query_file, query_file_as, query_file_scalar};
 
-use super::Tx;
+use super::Write;
+use super::stores::TickStore;
 use crate::fault::Result;
 use crate::message::LaneName;
 use crate::rules::Span;
@@ -25,21 +26,23 @@ pub struct Clock {
     pub commands_wait_for: Option<DateTime<Utc>>,
 }
 
-impl Tx {
-    pub async fn clock(&mut self, finish_grace: Span) -> Result<Clock> {
+impl<Access> TickStore<'_, Access> {
+    pub async fn clock(self, finish_grace: Span) -> Result<Clock> {
         let select =
             query_file_as!(Clock, "src/ledger/sql/clock/read.sql", finish_grace.as_seconds());
-        Ok(select.fetch_one(self.sql()).await?)
+        Ok(select.fetch_one(self.tx.sql()).await?)
     }
 
     /// Everything that was published to a flows lane before this time has been admitted.
-    pub async fn passed(&mut self) -> Result<DateTime<Utc>> {
-        Ok(query_file_scalar!("src/ledger/sql/clock/passed.sql").fetch_one(self.sql()).await?)
+    pub async fn passed(self) -> Result<DateTime<Utc>> {
+        Ok(query_file_scalar!("src/ledger/sql/clock/passed.sql").fetch_one(self.tx.sql()).await?)
     }
+}
 
+impl TickStore<'_, Write> {
     /// Returns the ticks that are due. A lane that something waits for has the quick period.
-    pub async fn claim_ticks(
-        &mut self,
+    pub async fn claim(
+        self,
         clock: &Clock,
         period: Duration,
         quick_period: Duration,
@@ -51,13 +54,13 @@ impl Tx {
             clock.cleanups_wait_for,
             clock.commands_wait_for,
         );
-        let rows = claim.fetch_all(self.sql()).await?;
+        let rows = claim.fetch_all(self.tx.sql()).await?;
         Ok(rows.into_iter().map(|row| (row.lane.into(), row.sent)).collect())
     }
 
-    pub async fn admit_tick(&mut self, lane: &LaneName, tick: DateTime<Utc>) -> Result<()> {
+    pub async fn admit(self, lane: &LaneName, tick: DateTime<Utc>) -> Result<()> {
         query_file!("src/ledger/sql/clock/admit_tick.sql", lane.as_str(), tick)
-            .execute(self.sql())
+            .execute(self.tx.sql())
             .await?;
         Ok(())
     }

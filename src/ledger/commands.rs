@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use sqlx::{query_file, query_file_as, query_file_scalar};
 use uuid::Uuid;
 
-use super::{Listed, Tx, Window, column};
+use super::stores::CommandStore;
+use super::{Listed, Window, Write, column};
 use crate::fault::Result;
 use crate::message::{CommandState, Fingerprint, Signature};
 use crate::rules::commands::{Command, Delivered};
@@ -50,14 +51,8 @@ fn delivery_word(delivered: Delivered) -> Option<&'static str> {
     }
 }
 
-impl Tx {
-    /// Lets one transaction at a time judge commands, and returns the time at which it may.
-    /// The lane has one owner, but a replay can overlap it.
-    pub async fn lock_commands(&mut self) -> Result<DateTime<Utc>> {
-        Ok(query_file_scalar!("src/ledger/sql/commands/lock.sql").fetch_one(self.sql()).await?)
-    }
-
-    pub async fn related_commands(&mut self, relatives: &Relatives<'_>) -> Result<Vec<Command>> {
+impl<Access> CommandStore<'_, Access> {
+    pub async fn related(self, relatives: &Relatives<'_>) -> Result<Vec<Command>> {
         let select = query_file!(
             "src/ledger/sql/commands/related.sql",
             &relatives.ids as &[&str],
@@ -67,7 +62,7 @@ impl Tx {
             &column(&relatives.fingerprints, |fingerprint| fingerprint.0),
         );
         let mut commands = Vec::new();
-        for row in select.fetch_all(self.sql()).await? {
+        for row in select.fetch_all(self.tx.sql()).await? {
             commands.push(Command {
                 id: row.id,
                 agent_id: row.agent_id,
@@ -88,7 +83,37 @@ impl Tx {
         Ok(commands)
     }
 
-    pub async fn save_commands(&mut self, commands: &[&Command]) -> Result<()> {
+    /// The ids of commands whose deadline has passed by the ticks, the oldest first.
+    pub async fn overdue(self, limit: i64) -> Result<Vec<String>> {
+        Ok(query_file_scalar!("src/ledger/sql/commands/overdue.sql", limit)
+            .fetch_all(self.tx.sql())
+            .await?)
+    }
+
+    /// Newest first.
+    pub async fn list(self, filter: &CommandFilter, window: Window) -> Result<Listed<CommandRow>> {
+        let select = query_file_as!(
+            CommandRow,
+            "src/ledger/sql/commands/list.sql",
+            filter.id,
+            filter.agent,
+            filter.command_type,
+            filter.status.map(CommandState::as_str),
+            window.to_fetch(),
+            window.to_skip(),
+        );
+        Ok(window.of(select.fetch_all(self.tx.sql()).await?))
+    }
+}
+
+impl CommandStore<'_, Write> {
+    /// Lets one transaction at a time judge commands, and returns the time at which it may.
+    /// The lane has one owner, but a replay can overlap it.
+    pub async fn lock(self) -> Result<DateTime<Utc>> {
+        Ok(query_file_scalar!("src/ledger/sql/commands/lock.sql").fetch_one(self.tx.sql()).await?)
+    }
+
+    pub async fn save(self, commands: &[&Command]) -> Result<()> {
         if commands.is_empty() {
             return Ok(());
         }
@@ -105,34 +130,8 @@ impl Tx {
             column(commands, |command| command.expires_at) as Vec<Option<DateTime<Utc>>>,
             column(commands, |command| command.deadline) as Vec<Option<DateTime<Utc>>>,
         )
-        .execute(self.sql())
+        .execute(self.tx.sql())
         .await?;
         Ok(())
-    }
-
-    /// The ids of commands whose deadline has passed by the ticks, the oldest first.
-    pub async fn overdue_commands(&mut self, limit: i64) -> Result<Vec<String>> {
-        Ok(query_file_scalar!("src/ledger/sql/commands/overdue.sql", limit)
-            .fetch_all(self.sql())
-            .await?)
-    }
-
-    /// Newest first.
-    pub async fn list_commands(
-        &mut self,
-        filter: &CommandFilter,
-        window: Window,
-    ) -> Result<Listed<CommandRow>> {
-        let select = query_file_as!(
-            CommandRow,
-            "src/ledger/sql/commands/list.sql",
-            filter.id,
-            filter.agent,
-            filter.command_type,
-            filter.status.map(CommandState::as_str),
-            window.to_fetch(),
-            window.to_skip(),
-        );
-        Ok(window.of(select.fetch_all(self.sql()).await?))
     }
 }

@@ -3,7 +3,8 @@
 use sqlx::{AssertSqlSafe, query, query_file, query_file_scalar, query_scalar};
 use uuid::Uuid;
 
-use super::Tx;
+use super::Write;
+use super::stores::ExpiryStore;
 use crate::config::Config;
 use crate::fault::Result;
 use crate::rules::Span;
@@ -43,63 +44,65 @@ impl Expiring {
     }
 }
 
-impl Tx {
+impl<Access> ExpiryStore<'_, Access> {
+    pub async fn count_rows(self, what: &Expiring) -> Result<i64> {
+        let count = format!("SELECT count(*) FROM {} WHERE {}", what.table, what.expired);
+        let count = query_scalar(AssertSqlSafe(count)).bind(what.retention()).bind(None::<i64>);
+        Ok(count.fetch_one(self.tx.sql()).await?)
+    }
+
+    pub async fn count_slots(self) -> Result<i64> {
+        Ok(query_file_scalar!("src/ledger/sql/slots/count_expired.sql")
+            .fetch_one(self.tx.sql())
+            .await?)
+    }
+
+    pub async fn idle_runs(self, idle: Span, limit: i64) -> Result<Vec<Uuid>> {
+        let select = query_file_scalar!("src/ledger/sql/runs/idle.sql", idle.as_seconds(), limit);
+        Ok(select.fetch_all(self.tx.sql()).await?)
+    }
+}
+
+impl ExpiryStore<'_, Write> {
     /// Takes or renews the right to expire, for 15 s. With `due_after`, only if the last expiry
     /// ended that long ago, so one that a crash cut short is taken up when its lease runs out.
-    pub async fn hold_expiry(&mut self, holder: Uuid, due_after: Option<Span>) -> Result<bool> {
+    pub async fn hold(self, holder: Uuid, due_after: Option<Span>) -> Result<bool> {
         let hold =
             query_file!("src/ledger/sql/expiry/hold.sql", holder, due_after.map(Span::as_seconds));
-        let held = hold.execute(self.sql()).await?;
+        let held = hold.execute(self.tx.sql()).await?;
         Ok(held.rows_affected() > 0)
     }
 
-    pub async fn end_expiry(&mut self, holder: Uuid) -> Result<()> {
-        query_file!("src/ledger/sql/expiry/end.sql", holder).execute(self.sql()).await?;
+    pub async fn end(self, holder: Uuid) -> Result<()> {
+        query_file!("src/ledger/sql/expiry/end.sql", holder).execute(self.tx.sql()).await?;
         Ok(())
     }
 
     /// Deletes a chunk of the oldest expired rows, passing over any that are in use.
-    pub async fn expire(&mut self, what: &Expiring, limit: i64) -> Result<i64> {
+    pub async fn delete_rows(self, what: &Expiring, limit: i64) -> Result<i64> {
         let Expiring { table, expired, oldest_first, .. } = what;
         let delete = format!("DELETE FROM {table} WHERE ctid = ANY(ARRAY(
             SELECT ctid FROM {table} WHERE {expired} ORDER BY {oldest_first} LIMIT $2 FOR UPDATE SKIP LOCKED))");
         let deleted = query(AssertSqlSafe(delete))
             .bind(what.retention())
             .bind(limit)
-            .execute(self.sql())
+            .execute(self.tx.sql())
             .await?;
         Ok(deleted.rows_affected() as i64)
     }
 
-    pub async fn count_expired(&mut self, what: &Expiring) -> Result<i64> {
-        let count = format!("SELECT count(*) FROM {} WHERE {}", what.table, what.expired);
-        let count = query_scalar(AssertSqlSafe(count)).bind(what.retention()).bind(None::<i64>);
-        Ok(count.fetch_one(self.sql()).await?)
-    }
-
     /// Deletes a chunk of the expired slots of endless runs. Returns how many, and whether there may be more.
-    pub async fn expire_slots(&mut self, limit: i64) -> Result<(i64, bool)> {
+    pub async fn delete_slots(self, limit: i64) -> Result<(i64, bool)> {
         let done =
-            query_file!("src/ledger/sql/slots/expire.sql", limit).fetch_one(self.sql()).await?;
+            query_file!("src/ledger/sql/slots/expire.sql", limit).fetch_one(self.tx.sql()).await?;
         Ok((done.deleted, done.due == limit))
     }
 
-    pub async fn count_expired_slots(&mut self) -> Result<i64> {
-        Ok(query_file_scalar!("src/ledger/sql/slots/count_expired.sql")
-            .fetch_one(self.sql())
-            .await?)
-    }
-
     /// Closes idle runs, each under a cleanup request. Returns the requests.
-    pub async fn close_idle_runs(&mut self, idle: Span, limit: i64) -> Result<Vec<i64>> {
-        let keys = self.idle_runs(idle, limit).await?;
+    pub async fn close_idle_runs(self, idle: Span, limit: i64) -> Result<Vec<i64>> {
+        let keys = self.tx.expiry().idle_runs(idle, limit).await?;
         let close =
             query_file_scalar!("src/ledger/sql/runs/close_idle.sql", &keys, idle.as_seconds());
-        Ok(close.fetch_all(self.sql()).await?)
-    }
-
-    pub async fn idle_runs(&mut self, idle: Span, limit: i64) -> Result<Vec<Uuid>> {
-        let select = query_file_scalar!("src/ledger/sql/runs/idle.sql", idle.as_seconds(), limit);
-        Ok(select.fetch_all(self.sql()).await?)
+        Ok(close.fetch_all(self.tx.sql()).await?)
     }
 }

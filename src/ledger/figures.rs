@@ -6,8 +6,9 @@ use chrono::{DateTime, DurationRound, TimeDelta, Utc};
 use serde::Serialize;
 use sqlx::{query_file, query_file_as};
 
+use super::stores::StatisticsStore;
 use super::tallies::Dimension;
-use super::{Listed, Tx, Window};
+use super::{Listed, Window};
 use crate::fault::Result;
 use crate::rules::Span;
 
@@ -51,27 +52,22 @@ pub struct Outstanding {
     pub pending_cleanups: i64,
 }
 
-impl Tx {
+impl<Access> StatisticsStore<'_, Access> {
     /// The totals are by minute, so a period starts with a whole one.
-    pub fn start_of_period(&self, length: Span) -> DateTime<Utc> {
-        let start = length.before(self.now());
+    pub fn start_of_period(self, length: Span) -> DateTime<Utc> {
+        let start = length.before(self.tx.now());
         start.duration_trunc(TimeDelta::minutes(1)).unwrap_or(start)
     }
 
     /// Messages a second in each lane and partition, since the start of the last whole minute.
-    pub async fn rates(&mut self) -> Result<BTreeMap<String, f64>> {
-        let rows = query_file!("src/ledger/sql/tallies/rates.sql").fetch_all(self.sql()).await?;
+    pub async fn rates(self) -> Result<BTreeMap<String, f64>> {
+        let rows = query_file!("src/ledger/sql/tallies/rates.sql").fetch_all(self.tx.sql()).await?;
         Ok(rows.into_iter().map(|row| (row.lane, row.per_second)).collect())
     }
 
     /// Traffic in steps of whole minutes, oldest first. Steps with none are left out.
-    pub async fn traffic(
-        &mut self,
-        since: Span,
-        step: Span,
-        lane: Option<&str>,
-    ) -> Result<Vec<Bucket>> {
-        let start = self.start_of_period(since);
+    pub async fn traffic(self, since: Span, step: Span, lane: Option<&str>) -> Result<Vec<Bucket>> {
+        let start = self.tx.statistics().start_of_period(since);
         let select = query_file_as!(
             Bucket,
             "src/ledger/sql/tallies/traffic.sql",
@@ -79,12 +75,12 @@ impl Tx {
             step.as_seconds(),
             lane
         );
-        Ok(select.fetch_all(self.sql()).await?)
+        Ok(select.fetch_all(self.tx.sql()).await?)
     }
 
     /// The one with the most duplicates first.
     pub async fn sources(
-        &mut self,
+        self,
         by: Dimension,
         since: Span,
         window: Window,
@@ -93,26 +89,26 @@ impl Tx {
             Source,
             "src/ledger/sql/tallies/sources.sql",
             by.stored(),
-            self.start_of_period(since),
+            self.tx.statistics().start_of_period(since),
             window.to_fetch(),
             window.to_skip(),
         );
-        Ok(window.of(select.fetch_all(self.sql()).await?))
+        Ok(window.of(select.fetch_all(self.tx.sql()).await?))
     }
 
     /// The flow that holds the most first.
-    pub async fn holdings(&mut self, window: Window) -> Result<Listed<Holding>> {
+    pub async fn holdings(self, window: Window) -> Result<Listed<Holding>> {
         let select = query_file_as!(
             Holding,
             "src/ledger/sql/runs/holdings.sql",
             window.to_fetch(),
             window.to_skip()
         );
-        Ok(window.of(select.fetch_all(self.sql()).await?))
+        Ok(window.of(select.fetch_all(self.tx.sql()).await?))
     }
 
-    pub async fn outstanding(&mut self) -> Result<Outstanding> {
+    pub async fn outstanding(self) -> Result<Outstanding> {
         let select = query_file_as!(Outstanding, "src/ledger/sql/runs/outstanding.sql");
-        Ok(select.fetch_one(self.sql()).await?)
+        Ok(select.fetch_one(self.tx.sql()).await?)
     }
 }

@@ -8,18 +8,15 @@ use sqlx::postgres::PgQueryResult;
 use sqlx::query_file;
 use uuid::Uuid;
 
-use super::{Tx, column};
+use super::stores::FilterStore;
+use super::{Write, column};
 use crate::fault::{Fault, Result};
 use crate::message::{ContentHash, FlowKey, ItemKey, Key, MessageId, RouteHash, RunKey, Version};
 use crate::rules::Stamp;
 use crate::rules::filter::{Filter, Memory, MemoryName, Slot, SlotName};
 
-impl Tx {
-    pub async fn load_slots(
-        &mut self,
-        filter: &mut Filter,
-        mut names: Vec<SlotName>,
-    ) -> Result<()> {
+impl<Access> FilterStore<'_, Access> {
+    pub async fn load_slots(self, filter: &mut Filter, mut names: Vec<SlotName>) -> Result<()> {
         if names.is_empty() {
             return Ok(());
         }
@@ -30,7 +27,7 @@ impl Tx {
             &column(&names, |(run, _)| run.0),
             column(&names, |(_, slot)| slot.as_bytes()) as Vec<&[u8]>,
         );
-        for row in select.fetch_all(self.sql()).await? {
+        for row in select.fetch_all(self.tx.sql()).await? {
             let slot = Slot {
                 item: ItemKey(row.item),
                 route: row.route.map(RouteHash),
@@ -48,11 +45,7 @@ impl Tx {
         Ok(())
     }
 
-    pub async fn load_memory(
-        &mut self,
-        filter: &mut Filter,
-        mut names: Vec<MemoryName>,
-    ) -> Result<()> {
+    pub async fn load_memory(self, filter: &mut Filter, mut names: Vec<MemoryName>) -> Result<()> {
         if names.is_empty() {
             return Ok(());
         }
@@ -63,7 +56,7 @@ impl Tx {
             &column(&names, |(flow, _)| flow.0),
             column(&names, |(_, id)| id.as_bytes()) as Vec<&[u8]>,
         );
-        for row in select.fetch_all(self.sql()).await? {
+        for row in select.fetch_all(self.tx.sql()).await? {
             let memory = Memory {
                 content: ContentHash(row.content),
                 route: row.route.map(RouteHash),
@@ -83,11 +76,13 @@ impl Tx {
         }
         Ok(())
     }
+}
 
+impl FilterStore<'_, Write> {
     /// Stores what the batch has changed.
-    pub async fn save_filter(&mut self, filter: &Filter) -> Result<()> {
-        self.save_slots(&filter.slots.changed()).await?;
-        self.save_memory(&filter.memory.changed()).await?;
+    pub async fn save(self, filter: &Filter) -> Result<()> {
+        self.tx.filter().save_slots(&filter.slots.changed()).await?;
+        self.tx.filter().save_memory(&filter.memory.changed()).await?;
         if !filter.reports.is_empty() {
             let (records, failed_until): (Vec<_>, Vec<_>) =
                 filter.reports.iter().map(|(record, until)| (record.0, *until)).unzip();
@@ -96,13 +91,13 @@ impl Tx {
                 &records,
                 failed_until as Vec<Option<DateTime<Utc>>>
             )
-            .execute(self.sql())
+            .execute(self.tx.sql())
             .await?;
         }
         Ok(())
     }
 
-    async fn save_slots(&mut self, rows: &[(&SlotName, &Slot, Option<Stamp>)]) -> Result<()> {
+    async fn save_slots(self, rows: &[(&SlotName, &Slot, Option<Stamp>)]) -> Result<()> {
         if rows.is_empty() {
             return Ok(());
         }
@@ -118,10 +113,10 @@ impl Tx {
                 as Vec<Option<&str>>,
             stamps(rows) as Vec<Option<i64>>,
         );
-        check_unraced(rows, write.execute(self.sql()).await)
+        check_unraced(rows, write.execute(self.tx.sql()).await)
     }
 
-    async fn save_memory(&mut self, rows: &[(&MemoryName, &Memory, Option<Stamp>)]) -> Result<()> {
+    async fn save_memory(self, rows: &[(&MemoryName, &Memory, Option<Stamp>)]) -> Result<()> {
         if rows.is_empty() {
             return Ok(());
         }
@@ -138,7 +133,7 @@ impl Tx {
                 as Vec<Option<&str>>,
             stamps(rows) as Vec<Option<i64>>,
         );
-        check_unraced(rows, write.execute(self.sql()).await)
+        check_unraced(rows, write.execute(self.tx.sql()).await)
     }
 }
 

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use sqlx::{query_file, query_file_scalar};
 
-use super::{Tx, column};
+use super::stores::ForgettingStore;
+use super::{Write, column};
 use crate::fault::Result;
 use crate::message::{FlowKey, ItemKey, Key, MessageId, RouteHash, RunKey};
 use crate::rules::filter::SlotName;
@@ -17,10 +18,36 @@ pub struct Forgot {
     pub go_on_after: Option<Vec<u8>>,
 }
 
-impl Tx {
+impl<Access> ForgettingStore<'_, Access> {
+    /// The flow's runs that have slots and are not closed.
+    pub async fn runs_with_slots(self, flow_id: &str) -> Result<Vec<RunKey>> {
+        let select = query_file_scalar!("src/ledger/sql/runs/with_slots.sql", flow_id);
+        Ok(select.fetch_all(self.tx.sql()).await?.into_iter().map(RunKey).collect())
+    }
+
+    /// The slots that messages with this id have filled under a `seq`. The audit trail leads to them.
+    pub async fn audited_slots(self, flow_id: &str, id: &str) -> Result<Vec<SlotName>> {
+        let select = query_file!("src/ledger/sql/audit/items_by_run.sql", flow_id, id);
+        let mut names = Vec::new();
+        for audited in select.fetch_all(self.tx.sql()).await? {
+            let select =
+                query_file!("src/ledger/sql/slots/like_items.sql", audited.run, &audited.items);
+            let ids: HashSet<_> = audited.items.iter().map(|&id| MessageId(id).tail()).collect();
+            for row in select.fetch_all(self.tx.sql()).await? {
+                let item = ItemKey(row.item).under(row.route.map_or(RouteHash::BARE, RouteHash));
+                if ids.contains(&MessageId(item.at_revision(row.revision).0).tail()) {
+                    names.push((RunKey(audited.run), Key::stored(row.slot)));
+                }
+            }
+        }
+        Ok(names)
+    }
+}
+
+impl ForgettingStore<'_, Write> {
     /// Deletes a flow's or a plain lane's memory of these ids, or a chunk of all of it.
     pub async fn forget_ids(
-        &mut self,
+        self,
         owner: FlowKey,
         only: Option<&[Key]>,
         after: &[u8],
@@ -34,50 +61,30 @@ impl Tx {
             after,
             limit
         );
-        let done = delete.fetch_one(self.sql()).await?;
+        let done = delete.fetch_one(self.tx.sql()).await?;
         Ok(Forgot { rows: done.rows, go_on_after: done.last })
     }
 
     /// Voids a plain lane's marks in Redis.
-    pub async fn renew_lane_token(&mut self, lane: &str) -> Result<()> {
-        query_file!("src/ledger/sql/added_lanes/renew_token.sql", lane).execute(self.sql()).await?;
+    pub async fn renew_lane_token(self, lane: &str) -> Result<()> {
+        query_file!("src/ledger/sql/added_lanes/renew_token.sql", lane)
+            .execute(self.tx.sql())
+            .await?;
         Ok(())
-    }
-
-    /// The flow's runs that have slots and are not closed.
-    pub async fn runs_with_slots(&mut self, flow_id: &str) -> Result<Vec<RunKey>> {
-        let select = query_file_scalar!("src/ledger/sql/runs/with_slots.sql", flow_id);
-        Ok(select.fetch_all(self.sql()).await?.into_iter().map(RunKey).collect())
-    }
-
-    /// The slots that messages with this id have filled under a `seq`. The audit trail leads to them.
-    pub async fn audited_slots(&mut self, flow_id: &str, id: &str) -> Result<Vec<SlotName>> {
-        let select = query_file!("src/ledger/sql/audit/items_by_run.sql", flow_id, id);
-        let mut names = Vec::new();
-        for audited in select.fetch_all(self.sql()).await? {
-            let select =
-                query_file!("src/ledger/sql/slots/like_items.sql", audited.run, &audited.items);
-            let ids: HashSet<_> = audited.items.iter().map(|&id| MessageId(id).tail()).collect();
-            for row in select.fetch_all(self.sql()).await? {
-                let item = ItemKey(row.item).under(row.route.map_or(RouteHash::BARE, RouteHash));
-                if ids.contains(&MessageId(item.at_revision(row.revision).0).tail()) {
-                    names.push((RunKey(audited.run), Key::stored(row.slot)));
-                }
-            }
-        }
-        Ok(names)
     }
 
     /// Marks those of the slots that exist as forgotten, and voids their runs' marks in Redis.
     /// Returns how many of them held a record or page.
-    pub async fn forget_slots(&mut self, names: &[SlotName]) -> Result<i64> {
+    pub async fn forget_slots(self, names: &[SlotName]) -> Result<i64> {
         let update = query_file!(
             "src/ledger/sql/slots/forget.sql",
             &column(names, |(run, _)| run.0),
             column(names, |(_, slot)| slot.as_bytes()) as Vec<&[u8]>,
         );
-        let done = update.fetch_one(self.sql()).await?;
-        query_file!("src/ledger/sql/runs/renew_tokens.sql", &done.runs).execute(self.sql()).await?;
+        let done = update.fetch_one(self.tx.sql()).await?;
+        query_file!("src/ledger/sql/runs/renew_tokens.sql", &done.runs)
+            .execute(self.tx.sql())
+            .await?;
         Ok(done.slots)
     }
 }

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use sqlx::{query_file, query_file_as, query_file_scalar};
 use uuid::Uuid;
 
-use super::{Listed, Tx, Window};
+use super::stores::AuditStore;
+use super::{Listed, Window};
 use crate::fault::Result;
 use crate::message::RunName;
 use crate::rules::{Outcome, Span};
@@ -85,18 +86,14 @@ impl AuditRow {
     }
 }
 
-impl Tx {
+impl<Access> AuditStore<'_, Access> {
     /// Newest first, with the original of each duplicate.
-    pub async fn history(
-        &mut self,
-        filter: &AuditFilter,
-        window: Window,
-    ) -> Result<Listed<AuditRow>> {
-        let since = filter.since.map(|since| self.start_of_period(since));
+    pub async fn list(self, filter: &AuditFilter, window: Window) -> Result<Listed<AuditRow>> {
+        let since = filter.since.map(|since| self.tx.statistics().start_of_period(since));
         let mut first_id = 0;
         if let Some(since) = since {
             let search = query_file_scalar!("src/ledger/sql/audit/first_since.sql", since);
-            first_id = search.fetch_one(self.sql()).await?;
+            first_id = search.fetch_one(self.tx.sql()).await?;
         }
         let is_narrow = filter.id.is_some() || filter.agent.is_some();
         let run = filter.flow.as_ref().zip(filter.run.as_ref()).filter(|_| !is_narrow);
@@ -118,7 +115,7 @@ impl Tx {
             window.to_fetch(),
             window.to_skip(),
         );
-        let mut listed = window.of(select.fetch_all(self.sql()).await?).map(|row| AuditRow {
+        let mut listed = window.of(select.fetch_all(self.tx.sql()).await?).map(|row| AuditRow {
             id: row.id,
             at: row.at,
             kind: row.kind,
@@ -135,12 +132,12 @@ impl Tx {
             detail: row.detail,
             duplicate_of: None,
         });
-        self.find_originals(&mut listed.rows).await?;
+        self.tx.audit().find_originals(&mut listed.rows).await?;
         Ok(listed)
     }
 
     /// Working this out when asked keeps it off the path of every message. Each id's rows are read once.
-    async fn find_originals(&mut self, rows: &mut [AuditRow]) -> Result<()> {
+    async fn find_originals(self, rows: &mut [AuditRow]) -> Result<()> {
         let clues: BTreeSet<_> = rows.iter().filter_map(AuditRow::clues).collect();
         let Some(newest) = rows.first().filter(|_| !clues.is_empty()) else { return Ok(()) };
         let (subjects, items): (Vec<_>, Vec<_>) = clues.into_iter().unzip();
@@ -151,7 +148,7 @@ impl Tx {
             newest.id,
             ROWS_SEARCHED,
         );
-        let earlier = select.fetch_all(self.sql()).await?;
+        let earlier = select.fetch_all(self.tx.sql()).await?;
         let mut by_clues: HashMap<_, Vec<_>> = HashMap::new();
         for row in &earlier {
             by_clues.entry((row.subject.as_str(), None)).or_default().push(row);
@@ -178,8 +175,8 @@ impl Tx {
     }
 
     /// The latest ten, newest first.
-    pub async fn lost_queues(&mut self) -> Result<Vec<LostQueue>> {
+    pub async fn lost_queues(self) -> Result<Vec<LostQueue>> {
         let select = query_file_as!(LostQueue, "src/ledger/sql/audit/lost_queues.sql");
-        Ok(select.fetch_all(self.sql()).await?)
+        Ok(select.fetch_all(self.tx.sql()).await?)
     }
 }

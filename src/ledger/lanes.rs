@@ -6,7 +6,8 @@ use serde_json::Value;
 use sqlx::{query_file, query_file_as, query_file_scalar};
 use uuid::Uuid;
 
-use super::{Tx, column};
+use super::stores::{LaneStore, WorkerStore};
+use super::{Write, column};
 use crate::fault::{Fault, Result};
 use crate::message::{Lane, LaneKind, LaneName};
 
@@ -121,25 +122,26 @@ pub struct LiveWorker {
     pub seconds_up: f64,
 }
 
-impl Tx {
-    pub async fn lanes(&mut self) -> Result<Vec<LaneState>> {
-        self.lane_states(None).await
+impl<Access> LaneStore<'_, Access> {
+    pub async fn list(self) -> Result<Vec<LaneState>> {
+        self.tx.lanes().states(None).await
     }
 
-    pub async fn flows_lanes(&mut self) -> Result<Vec<LaneName>> {
-        let names =
-            query_file_scalar!("src/ledger/sql/lanes/of_flows.sql").fetch_all(self.sql()).await?;
+    pub async fn for_flows(self) -> Result<Vec<LaneName>> {
+        let names = query_file_scalar!("src/ledger/sql/lanes/of_flows.sql")
+            .fetch_all(self.tx.sql())
+            .await?;
         Ok(names.into_iter().map(LaneName::from).collect())
     }
 
-    async fn lane_states(&mut self, only: Option<&str>) -> Result<Vec<LaneState>> {
+    async fn states(self, only: Option<&str>) -> Result<Vec<LaneState>> {
         let select = query_file!(
             "src/ledger/sql/lanes/states.sql",
             WORKER_SILENCE as _,
             HEIR_PATIENCE as _,
             only
         );
-        let rows = select.fetch_all(self.sql()).await?;
+        let rows = select.fetch_all(self.tx.sql()).await?;
         let states = rows.into_iter().map(|row| LaneState {
             name: row.name.into(),
             kind: row.kind,
@@ -161,32 +163,36 @@ impl Tx {
     }
 
     /// The lane, unless a new term has begun since this one.
-    pub async fn lane(&mut self, of: &Ownership) -> Result<Option<LaneState>> {
+    pub async fn get(self, of: &Ownership) -> Result<Option<LaneState>> {
         Ok(self
-            .lane_states(Some(of.lane.as_str()))
+            .tx
+            .lanes()
+            .states(Some(of.lane.as_str()))
             .await?
             .pop()
             .filter(|lane| lane.term == of.term))
     }
+}
 
+impl LaneStore<'_, Write> {
     /// The same, once every transaction that has passed its check of ownership has ended.
-    pub async fn lock_lane(&mut self, of: &Ownership) -> Result<Option<LaneState>> {
+    pub async fn lock(self, of: &Ownership) -> Result<Option<LaneState>> {
         query_file!("src/ledger/sql/lanes/lock.sql", of.lane.as_str())
-            .fetch_optional(self.sql())
+            .fetch_optional(self.tx.sql())
             .await?;
-        self.lane(of).await
+        self.tx.lanes().get(of).await
     }
 
     /// Begins a term in a lane that this transaction has locked.
-    pub async fn take_lane(&mut self, new: &Ownership, by: WorkerId, receipts: &str) -> Result<()> {
+    pub async fn take(self, new: &Ownership, by: WorkerId, receipts: &str) -> Result<()> {
         query_file!("src/ledger/sql/lanes/take.sql", new.lane.as_str(), by.0, new.term.0, receipts)
-            .execute(self.sql())
+            .execute(self.tx.sql())
             .await?;
         Ok(())
     }
 
     /// Stores a checkpoint, and deletes the batches that it covers.
-    pub async fn save_checkpoint(&mut self, of: &Ownership, checkpoint: &Checkpoint) -> Result<()> {
+    pub async fn save_checkpoint(self, of: &Ownership, checkpoint: &Checkpoint) -> Result<()> {
         let save = query_file_scalar!(
             "src/ledger/sql/lanes/save.sql",
             of.lane.as_str(),
@@ -195,19 +201,19 @@ impl Tx {
             checkpoint.trouble.map(Trouble::as_str),
             &checkpoint.witnesses,
         );
-        if save.fetch_one(self.sql()).await? { Ok(()) } else { Err(Fault::LaneLost) }
+        if save.fetch_one(self.tx.sql()).await? { Ok(()) } else { Err(Fault::LaneLost) }
     }
 
     /// Ends a term. It is clean if the checkpoint covers everything that was published.
-    pub async fn leave_lane(&mut self, of: &Ownership, is_clean: bool) -> Result<()> {
+    pub async fn leave(self, of: &Ownership, is_clean: bool) -> Result<()> {
         query_file!("src/ledger/sql/lanes/leave.sql", of.lane.as_str(), of.term.0, is_clean)
-            .execute(self.sql())
+            .execute(self.tx.sql())
             .await?;
         Ok(())
     }
 
     /// Asks the lanes' owners to let go of them.
-    pub async fn ask_for_lanes(&mut self, lanes: &[&LaneState], heir: WorkerId) -> Result<()> {
+    pub async fn ask_for(self, lanes: &[&LaneState], heir: WorkerId) -> Result<()> {
         let (names, terms) =
             (column(lanes, |lane| lane.name.as_str()), column(lanes, |lane| lane.term.0));
         query_file!(
@@ -217,39 +223,43 @@ impl Tx {
             heir.0,
             HEIR_PATIENCE as _
         )
-        .execute(self.sql())
+        .execute(self.tx.sql())
         .await?;
         Ok(())
     }
+}
 
-    pub async fn report_worker(
-        &mut self,
+impl<Access> WorkerStore<'_, Access> {
+    /// In the order of their ids.
+    pub async fn able(self) -> Result<Vec<AbleWorker>> {
+        let select = query_file!("src/ledger/sql/workers/able.sql", WORKER_SILENCE as _);
+        let rows = select.fetch_all(self.tx.sql()).await?.into_iter();
+        Ok(rows.map(|row| AbleWorker { id: WorkerId(row.id), lanes: row.lanes }).collect())
+    }
+
+    pub async fn live(self) -> Result<Vec<LiveWorker>> {
+        let select =
+            query_file_as!(LiveWorker, "src/ledger/sql/workers/alive.sql", WORKER_SILENCE as _);
+        Ok(select.fetch_all(self.tx.sql()).await?)
+    }
+}
+
+impl WorkerStore<'_, Write> {
+    pub async fn report(
+        self,
         id: WorkerId,
         host: &str,
         problems: &[String],
         rules: &Value,
     ) -> Result<()> {
         query_file!("src/ledger/sql/workers/report.sql", id.0, host, problems, rules)
-            .execute(self.sql())
+            .execute(self.tx.sql())
             .await?;
         Ok(())
     }
 
-    pub async fn remove_worker(&mut self, id: WorkerId) -> Result<()> {
-        query_file!("src/ledger/sql/workers/remove.sql", id.0).execute(self.sql()).await?;
+    pub async fn remove(self, id: WorkerId) -> Result<()> {
+        query_file!("src/ledger/sql/workers/remove.sql", id.0).execute(self.tx.sql()).await?;
         Ok(())
-    }
-
-    /// In the order of their ids.
-    pub async fn able_workers(&mut self) -> Result<Vec<AbleWorker>> {
-        let select = query_file!("src/ledger/sql/workers/able.sql", WORKER_SILENCE as _);
-        let rows = select.fetch_all(self.sql()).await?.into_iter();
-        Ok(rows.map(|row| AbleWorker { id: WorkerId(row.id), lanes: row.lanes }).collect())
-    }
-
-    pub async fn live_workers(&mut self) -> Result<Vec<LiveWorker>> {
-        let select =
-            query_file_as!(LiveWorker, "src/ledger/sql/workers/alive.sql", WORKER_SILENCE as _);
-        Ok(select.fetch_all(self.sql()).await?)
     }
 }

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use sqlx::{query_file, query_file_as, query_file_scalar};
 use uuid::Uuid;
 
-use super::{Listed, Tx, Window, column};
+use super::stores::LetterStore;
+use super::{Listed, Window, column};
 use crate::broker::Envelope;
 use crate::fault::Result;
 use crate::message::{Identifiable, Reason, RunName};
@@ -134,14 +135,10 @@ fn letters(rows: Vec<Stored>) -> sqlx::Result<Vec<StoredLetter>> {
     rows.into_iter().map(StoredLetter::try_from).collect()
 }
 
-impl Tx {
+impl<Access> LetterStore<'_, Access> {
     /// Newest first.
-    pub async fn list_letters(
-        &mut self,
-        filter: &LetterFilter,
-        window: Window,
-    ) -> Result<Listed<LetterRow>> {
-        let (fields, run) = filter.arguments(self.now());
+    pub async fn list(self, filter: &LetterFilter, window: Window) -> Result<Listed<LetterRow>> {
+        let (fields, run) = filter.arguments(self.tx.now());
         let select = query_file_as!(
             Stored,
             "src/ledger/sql/letters/list.sql",
@@ -151,12 +148,12 @@ impl Tx {
             window.to_fetch(),
             window.to_skip(),
         );
-        Ok(window.of(letters(select.fetch_all(self.sql()).await?)?).map(|letter| letter.row))
+        Ok(window.of(letters(select.fetch_all(self.tx.sql()).await?)?).map(|letter| letter.row))
     }
 
     /// The largest groups first.
-    pub async fn letter_groups(&mut self, filter: &LetterFilter) -> Result<Vec<LetterGroup>> {
-        let (fields, run) = filter.arguments(self.now());
+    pub async fn groups(self, filter: &LetterFilter) -> Result<Vec<LetterGroup>> {
+        let (fields, run) = filter.arguments(self.tx.now());
         let select = query_file_as!(
             LetterGroup,
             "src/ledger/sql/letters/groups.sql",
@@ -164,28 +161,33 @@ impl Tx {
             fields,
             run
         );
-        Ok(select.fetch_all(self.sql()).await?)
+        Ok(select.fetch_all(self.tx.sql()).await?)
     }
 
     /// The id and stored size of each match, oldest first.
-    pub async fn letter_sizes(&mut self, filter: &LetterFilter) -> Result<Vec<(i64, i32)>> {
-        let (fields, run) = filter.arguments(self.now());
+    pub async fn sizes(self, filter: &LetterFilter) -> Result<Vec<(i64, i32)>> {
+        let (fields, run) = filter.arguments(self.tx.now());
         let select = query_file!("src/ledger/sql/letters/sizes.sql", &filter.ids, fields, run);
-        Ok(select.fetch_all(self.sql()).await?.into_iter().map(|row| (row.id, row.size)).collect())
+        Ok(select
+            .fetch_all(self.tx.sql())
+            .await?
+            .into_iter()
+            .map(|row| (row.id, row.size))
+            .collect())
     }
 
-    pub async fn load_letters(&mut self, ids: &[i64]) -> Result<Vec<StoredLetter>> {
+    pub async fn load(self, ids: &[i64]) -> Result<Vec<StoredLetter>> {
         let select = query_file_as!(Stored, "src/ledger/sql/letters/load.sql", ids);
-        Ok(letters(select.fetch_all(self.sql()).await?)?)
+        Ok(letters(select.fetch_all(self.tx.sql()).await?)?)
     }
 
     /// How many letters name each run.
-    pub async fn count_letters(&mut self, runs: &[&RunName]) -> Result<Vec<i64>> {
+    pub async fn count(self, runs: &[&RunName]) -> Result<Vec<i64>> {
         let count = query_file_scalar!(
             "src/ledger/sql/letters/count_by_run.sql",
             column(runs, |run| run.flow_id.as_str()) as Vec<&str>,
             column(runs, |run| run.run_id.as_str()) as Vec<&str>,
         );
-        Ok(count.fetch_all(self.sql()).await?)
+        Ok(count.fetch_all(self.tx.sql()).await?)
     }
 }

@@ -6,7 +6,8 @@ use sqlx::{query_file, query_file_scalar};
 use uuid::Uuid;
 
 use super::letter_lists::StoredLetter;
-use super::{Tx, column, storable};
+use super::stores::LetterStore;
+use super::{Write, column, storable};
 use crate::fault::Result;
 use crate::message::{Fingerprint, Refusal, RunKey};
 
@@ -30,15 +31,15 @@ pub struct NewLetter<'a> {
     pub body: &'a [u8],
 }
 
-impl Tx {
+impl LetterStore<'_, Write> {
     /// Stores letters. Each one that is in doubt is dropped if a stored twin accounts for it, so a
     /// redelivery adds no row, while a message that was really sent twice has two.
-    pub async fn store_letters(&mut self, mut letters: Vec<NewLetter<'_>>) -> Result<()> {
+    pub async fn store(self, mut letters: Vec<NewLetter<'_>>) -> Result<()> {
         let in_doubt = letters.iter().filter(|letter| letter.in_doubt);
         let in_doubt: Vec<_> = in_doubt.map(|letter| letter.fingerprint.0).collect();
         if !in_doubt.is_empty() {
             let twins = query_file!("src/ledger/sql/letters/twins.sql", &in_doubt);
-            let twins = twins.fetch_all(self.sql()).await?.into_iter();
+            let twins = twins.fetch_all(self.tx.sql()).await?.into_iter();
             let mut twins: HashMap<_, _> = twins.map(|row| (row.fingerprint, row.count)).collect();
             letters.retain(|letter| {
                 let left = twins.entry(letter.fingerprint.0).or_default();
@@ -67,26 +68,26 @@ impl Tx {
             column(&letters, |letter| letter.parent.map(|run| run.0)) as Vec<Option<Uuid>>,
             column(&letters, |letter| letter.public_id.map(storable)) as Vec<Option<String>>,
         )
-        .execute(self.sql())
+        .execute(self.tx.sql())
         .await?;
         Ok(())
     }
 
     /// Whoever else wants one of them waits, and then finds it gone or still there.
-    pub async fn lock_letters(&mut self, ids: &[i64]) -> Result<Vec<StoredLetter>> {
+    pub async fn lock(self, ids: &[i64]) -> Result<Vec<StoredLetter>> {
         let locked = query_file_scalar!("src/ledger/sql/letters/lock.sql", ids)
-            .fetch_all(self.sql())
+            .fetch_all(self.tx.sql())
             .await?;
-        self.load_letters(&locked).await
+        self.tx.letters().load(&locked).await
     }
 
-    pub async fn delete_letters(&mut self, ids: &[i64]) -> Result<()> {
-        query_file!("src/ledger/sql/letters/delete.sql", ids).execute(self.sql()).await?;
+    pub async fn delete(self, ids: &[i64]) -> Result<()> {
+        query_file!("src/ledger/sql/letters/delete.sql", ids).execute(self.tx.sql()).await?;
         Ok(())
     }
 
     /// Gives letters that a replay refused again their new reasons.
-    pub async fn reword_letters(&mut self, letters: &[(i64, &Refusal)]) -> Result<()> {
+    pub async fn reword(self, letters: &[(i64, &Refusal)]) -> Result<()> {
         query_file!(
             "src/ledger/sql/letters/reword.sql",
             &column(letters, |(id, _)| *id),
@@ -94,7 +95,7 @@ impl Tx {
             &column(letters, |(_, refusal)| storable(&refusal.cause)),
             &column(letters, |(_, refusal)| storable(&refusal.to_string())),
         )
-        .execute(self.sql())
+        .execute(self.tx.sql())
         .await?;
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! PostgreSQL, which is the truth. All of sqlx.
 //!
+//! A [`Tx`] gives a small store for each job. `stores.rs` lists them.
+//!
 //! Locks are taken in one order, each level sorted: dead letters being replayed, the commands
 //! lock, slots, revisions, memory, cleanup requests, runs with their ancestors, tallies, lanes.
 //!
@@ -29,7 +31,9 @@ pub mod purge;
 pub mod run_lists;
 pub mod runs;
 mod schema;
+mod stores;
 pub mod tallies;
+mod tx;
 pub mod unacknowledged;
 pub mod upgrade;
 pub mod waiting_events;
@@ -39,21 +43,16 @@ mod window;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
-use sqlx::pool::PoolConnection;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::{
-    AssertSqlSafe, ConnectOptions, Connection, Executor, PgConnection, PgPool, Postgres, Row,
-};
-use uuid::Uuid;
+use sqlx::{ConnectOptions, Connection, PgPool};
 
 pub use clock::Clock;
 pub use schema::SchemaState;
+pub use tx::{Read, Tx, Write};
 pub use window::{Listed, Window};
 
 use crate::config::Config;
 use crate::fault::{Fault, Result, Server};
-use crate::message::{RunToken, digest};
 
 /// A frozen worker's transaction is ended after 10 s. Whoever waits for it waits a little longer.
 /// A commit that is not durable could send messages that are then admitted again.
@@ -171,79 +170,18 @@ impl Ledger {
         self.begin(&self.begin_write).await
     }
 
-    pub async fn read(&self) -> Result<Tx> {
+    pub async fn read(&self) -> Result<Tx<Read>> {
         self.begin(&self.begin_read).await
     }
 
-    async fn begin(&self, statement: &Arc<str>) -> Result<Tx> {
+    async fn begin<Access>(&self, statement: &Arc<str>) -> Result<Tx<Access>> {
         let connection = self.pool.acquire().await.map_err(|error| match error {
             sqlx::Error::PoolTimedOut => {
                 Server::Postgres.away(format_args!("no connection in {CONNECT_TIMEOUT:?}"))
             }
             error => error.into(),
         })?;
-        let mut tx = Tx { connection: Some(connection), now: DateTime::UNIX_EPOCH, incarnation: 0 };
-        let begin = tx.sql().fetch_one(AssertSqlSafe(statement.clone()));
-        let row = Server::Postgres.within(CONNECT_TIMEOUT, begin).await?;
-        tx.now = row.try_get(0)?;
-        tx.incarnation = digest(&[row.try_get::<&str, _>(1)?.as_bytes()]).as_u128();
-        Ok(tx)
-    }
-}
-
-/// A transaction. Dropping it at any point, even in the middle of `BEGIN`, rolls it back.
-pub struct Tx {
-    connection: Option<PoolConnection<Postgres>>,
-    now: DateTime<Utc>,
-    /// A hash of when the server started, and of which table `runs` is.
-    incarnation: u128,
-}
-
-impl Tx {
-    fn sql(&mut self) -> &mut PgConnection {
-        self.connection.as_mut().expect("only commit and drop take the connection")
-    }
-
-    /// When it began, by PostgreSQL's clock.
-    pub fn now(&self) -> DateTime<Utc> {
-        self.now
-    }
-
-    /// The token that a run's marks in Redis carry. A restore or a failover may keep the run's row and
-    /// lose its later slots. It also restarts the server or remakes the table, which changes this.
-    pub fn mark_token(&self, stored: RunToken) -> RunToken {
-        RunToken(Uuid::from_u128(stored.0.as_u128() ^ self.incarnation))
-    }
-
-    /// If this fails, the transaction may have committed all the same.
-    pub async fn commit(mut self) -> Result<()> {
-        self.sql().execute("COMMIT").await.map_err(|error| Server::Postgres.away(error))?;
-        self.connection = None;
-        Ok(())
-    }
-
-    /// Keeps the transaction from counting as idle.
-    pub async fn keep_alive(&mut self) -> Result<()> {
-        Ok(self.sql().execute("SELECT").await.map(drop)?)
-    }
-}
-
-impl Drop for Tx {
-    fn drop(&mut self) {
-        let (Some(mut connection), Ok(runtime)) =
-            (self.connection.take(), tokio::runtime::Handle::try_current())
-        else {
-            return;
-        };
-        runtime.spawn(async move {
-            // A connection that is stuck or gone must not hold a place in the pool. Nor must one that
-            // is read-only: it may lead to a demoted server, or keep a setting that has been undone.
-            let rollback = connection.fetch_one("ROLLBACK; SHOW transaction_read_only");
-            let answer = tokio::time::timeout(Duration::from_secs(1), rollback).await;
-            if !matches!(answer, Ok(Ok(row)) if matches!(row.try_get(0), Ok("off"))) {
-                drop(connection.detach());
-            }
-        });
+        Server::Postgres.within(CONNECT_TIMEOUT, Tx::begin(connection, statement.clone())).await
     }
 }
 

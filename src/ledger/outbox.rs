@@ -9,7 +9,8 @@ use sqlx::{query_file, query_file_scalar};
 
 use super::lanes::{Ownership, Term, Trouble};
 use super::packing::{pack, unpack};
-use super::{Tx, column};
+use super::stores::OutboxStore;
+use super::{Write, column};
 use crate::fault::{Fault, Result};
 use crate::message::LaneName;
 
@@ -77,35 +78,10 @@ pub struct Settlement {
     pub messages: i64,
 }
 
-impl Tx {
-    /// Adds batches to a lane and gives them their positions. With a term, it fails unless that is
-    /// still the lane's. The lane stays locked, so this is a transaction's last step.
-    pub async fn append(
-        &mut self,
-        lane: &LaneName,
-        term: Option<Term>,
-        batches: &mut [Batch],
-    ) -> Result<()> {
-        let packed = column(batches, |batch| pack(&batch.messages));
-        let append = query_file_scalar!(
-            "src/ledger/sql/outbox/append.sql",
-            lane.as_str(),
-            term.map(|term| term.0),
-            column(&packed, |packed| &**packed) as Vec<&[u8]>,
-            &column(batches, |batch| batch.is_events),
-            &column(batches, |batch| batch.count),
-            &column(batches, |batch| batch.age.now().as_secs_f64()),
-        );
-        let before = append.fetch_optional(self.sql()).await?.ok_or(Fault::LaneLost)?;
-        for (batch, position) in batches.iter_mut().zip(before + 1..) {
-            batch.position = position;
-        }
-        Ok(())
-    }
-
+impl<Access> OutboxStore<'_, Access> {
     /// The batches after a position, in order: at least one, and more until they pass `bytes`.
     pub async fn batches_after(
-        &mut self,
+        self,
         lane: &LaneName,
         position: i64,
         bytes: usize,
@@ -113,7 +89,7 @@ impl Tx {
         let select =
             query_file!("src/ledger/sql/outbox/read.sql", lane.as_str(), position, bytes as i64);
         let mut batches = Vec::new();
-        for row in select.fetch_all(self.sql()).await? {
+        for row in select.fetch_all(self.tx.sql()).await? {
             batches.push(Batch {
                 position: row.position,
                 is_events: row.is_events,
@@ -125,61 +101,11 @@ impl Tx {
         Ok(batches)
     }
 
-    /// Leaves only these entries in a batch.
-    pub async fn rewrite_batch(
-        &mut self,
-        lane: &LaneName,
-        position: i64,
-        entries: &[&[u8]],
-    ) -> Result<()> {
-        let (messages, count) = (entries.concat(), entries.len() as i32);
-        query_file!("src/ledger/sql/outbox/rewrite.sql", lane.as_str(), position, messages, count)
-            .execute(self.sql())
-            .await?;
-        Ok(())
-    }
-
-    /// Keeps a copy of the batches before `position`, and of the first entries of that one.
-    pub async fn list_receipted(
-        &mut self,
-        sent_in: &Ownership,
-        position: i64,
-        entries: &[&[u8]],
-    ) -> Result<()> {
-        query_file!(
-            "src/ledger/sql/outbox/list_receipted.sql",
-            sent_in.lane.as_str(),
-            sent_in.term.0,
-            position,
-            entries.concat(),
-            entries.len() as i32,
-        )
-        .execute(self.sql())
-        .await?;
-        Ok(())
-    }
-
-    /// Puts what was settled by receipt back in the outbox, and returns how many messages that is.
-    pub async fn resend_receipted(
-        &mut self,
-        lane: &LaneName,
-        sent_in: Option<Term>,
-        settled_within: Option<Duration>,
-    ) -> Result<i64> {
-        let resend = query_file_scalar!(
-            "src/ledger/sql/outbox/resend.sql",
-            lane.as_str(),
-            sent_in.map(|term| term.0),
-            settled_within.map(|age| age.as_secs_f64()),
-        );
-        Ok(resend.fetch_one(self.sql()).await?)
-    }
-
     /// By lane, newest first.
-    pub async fn settlements(&mut self) -> Result<HashMap<String, Vec<Settlement>>> {
+    pub async fn settlements(self) -> Result<HashMap<String, Vec<Settlement>>> {
         let mut by_lane: HashMap<_, Vec<_>> = HashMap::new();
         for row in
-            query_file!("src/ledger/sql/outbox/settlements.sql").fetch_all(self.sql()).await?
+            query_file!("src/ledger/sql/outbox/settlements.sql").fetch_all(self.tx.sql()).await?
         {
             by_lane
                 .entry(row.lane)
@@ -189,8 +115,9 @@ impl Tx {
         Ok(by_lane)
     }
 
-    pub async fn outbox_figures(&mut self) -> Result<Vec<OutboxFigures>> {
-        let rows = query_file!("src/ledger/sql/outbox/overview.sql").fetch_all(self.sql()).await?;
+    pub async fn figures(self) -> Result<Vec<OutboxFigures>> {
+        let rows =
+            query_file!("src/ledger/sql/outbox/overview.sql").fetch_all(self.tx.sql()).await?;
         let figures = rows.into_iter().map(|row| OutboxFigures {
             lane: row.name.into(),
             is_served: row.is_served,
@@ -205,5 +132,82 @@ impl Tx {
             oldest_seconds: row.oldest_seconds,
         });
         Ok(figures.collect())
+    }
+}
+
+impl OutboxStore<'_, Write> {
+    /// Adds batches to a lane and gives them their positions. With a term, it fails unless that is
+    /// still the lane's. The lane stays locked, so this is a transaction's last step.
+    pub async fn append(
+        self,
+        lane: &LaneName,
+        term: Option<Term>,
+        batches: &mut [Batch],
+    ) -> Result<()> {
+        let packed = column(batches, |batch| pack(&batch.messages));
+        let append = query_file_scalar!(
+            "src/ledger/sql/outbox/append.sql",
+            lane.as_str(),
+            term.map(|term| term.0),
+            column(&packed, |packed| &**packed) as Vec<&[u8]>,
+            &column(batches, |batch| batch.is_events),
+            &column(batches, |batch| batch.count),
+            &column(batches, |batch| batch.age.now().as_secs_f64()),
+        );
+        let before = append.fetch_optional(self.tx.sql()).await?.ok_or(Fault::LaneLost)?;
+        for (batch, position) in batches.iter_mut().zip(before + 1..) {
+            batch.position = position;
+        }
+        Ok(())
+    }
+
+    /// Leaves only these entries in a batch.
+    pub async fn rewrite_batch(
+        self,
+        lane: &LaneName,
+        position: i64,
+        entries: &[&[u8]],
+    ) -> Result<()> {
+        let (messages, count) = (entries.concat(), entries.len() as i32);
+        query_file!("src/ledger/sql/outbox/rewrite.sql", lane.as_str(), position, messages, count)
+            .execute(self.tx.sql())
+            .await?;
+        Ok(())
+    }
+
+    /// Keeps a copy of the batches before `position`, and of the first entries of that one.
+    pub async fn list_receipted(
+        self,
+        sent_in: &Ownership,
+        position: i64,
+        entries: &[&[u8]],
+    ) -> Result<()> {
+        query_file!(
+            "src/ledger/sql/outbox/list_receipted.sql",
+            sent_in.lane.as_str(),
+            sent_in.term.0,
+            position,
+            entries.concat(),
+            entries.len() as i32,
+        )
+        .execute(self.tx.sql())
+        .await?;
+        Ok(())
+    }
+
+    /// Puts what was settled by receipt back in the outbox, and returns how many messages that is.
+    pub async fn resend_receipted(
+        self,
+        lane: &LaneName,
+        sent_in: Option<Term>,
+        settled_within: Option<Duration>,
+    ) -> Result<i64> {
+        let resend = query_file_scalar!(
+            "src/ledger/sql/outbox/resend.sql",
+            lane.as_str(),
+            sent_in.map(|term| term.0),
+            settled_within.map(|age| age.as_secs_f64()),
+        );
+        Ok(resend.fetch_one(self.tx.sql()).await?)
     }
 }

@@ -8,7 +8,8 @@ use serde::Serialize;
 use sqlx::{query_file, query_file_as, query_file_scalar};
 
 use super::outbox::Age;
-use super::{Tx, column, storable};
+use super::stores::ParkedStore;
+use super::{Write, column, storable};
 use crate::fault::Result;
 use crate::message::{LaneName, RunKey};
 
@@ -52,8 +53,47 @@ pub struct ParkedKey {
     pub since: DateTime<Utc>,
 }
 
-impl Tx {
-    pub async fn park(&mut self, lane: &LaneName, messages: &[ToPark<'_>]) -> Result<()> {
+impl<Access> ParkedStore<'_, Access> {
+    /// The key that has waited longest comes first.
+    pub async fn keys(self, lane: &LaneName) -> Result<Vec<ParkedKey>> {
+        let select = query_file_as!(ParkedKey, "src/ledger/sql/parked/keys.sql", lane.as_str());
+        Ok(select.fetch_all(self.tx.sql()).await?)
+    }
+
+    /// Those of the keys that still have messages to try.
+    pub async fn keys_left(self, lane: &LaneName, keys: &[String]) -> Result<HashSet<String>> {
+        let select = query_file_scalar!("src/ledger/sql/parked/keys_left.sql", lane.as_str(), keys);
+        Ok(select.fetch_all(self.tx.sql()).await?.into_iter().collect())
+    }
+
+    /// Up to so many of the oldest messages of each key.
+    pub async fn first(
+        self,
+        lane: &LaneName,
+        keys: &[String],
+        counts: &[i64],
+    ) -> Result<Vec<Parked>> {
+        let select = query_file_as!(
+            Parked,
+            "src/ledger/sql/parked/first.sql",
+            lane.as_str(),
+            keys,
+            counts,
+            CHUNK_BYTES
+        );
+        Ok(select.fetch_all(self.tx.sql()).await?)
+    }
+
+    /// Those of the runs that have a parked message, or a subflow with a parked event.
+    pub async fn runs(self, runs: &[RunKey]) -> Result<HashSet<RunKey>> {
+        let select =
+            query_file_scalar!("src/ledger/sql/parked/runs.sql", &column(runs, |run| run.0));
+        Ok(select.fetch_all(self.tx.sql()).await?.into_iter().map(RunKey).collect())
+    }
+}
+
+impl ParkedStore<'_, Write> {
+    pub async fn add(self, lane: &LaneName, messages: &[ToPark<'_>]) -> Result<()> {
         query_file!(
             "src/ledger/sql/parked/add.sql",
             lane.as_str(),
@@ -68,43 +108,13 @@ impl Tx {
             column(messages, |message| message.public_id.as_deref().map(storable))
                 as Vec<Option<String>>,
         )
-        .execute(self.sql())
+        .execute(self.tx.sql())
         .await?;
         Ok(())
     }
 
-    /// The key that has waited longest comes first.
-    pub async fn parked_keys(&mut self, lane: &LaneName) -> Result<Vec<ParkedKey>> {
-        let select = query_file_as!(ParkedKey, "src/ledger/sql/parked/keys.sql", lane.as_str());
-        Ok(select.fetch_all(self.sql()).await?)
-    }
-
-    /// Those of the keys that still have messages to try.
-    pub async fn keys_left(&mut self, lane: &LaneName, keys: &[String]) -> Result<HashSet<String>> {
-        let select = query_file_scalar!("src/ledger/sql/parked/keys_left.sql", lane.as_str(), keys);
-        Ok(select.fetch_all(self.sql()).await?.into_iter().collect())
-    }
-
-    /// Up to so many of the oldest messages of each key.
-    pub async fn first_parked(
-        &mut self,
-        lane: &LaneName,
-        keys: &[String],
-        counts: &[i64],
-    ) -> Result<Vec<Parked>> {
-        let select = query_file_as!(
-            Parked,
-            "src/ledger/sql/parked/first.sql",
-            lane.as_str(),
-            keys,
-            counts,
-            CHUNK_BYTES
-        );
-        Ok(select.fetch_all(self.sql()).await?)
-    }
-
     /// Deletes and returns a chunk of a key's oldest messages or, with no key, of expired ones.
-    pub async fn take_parked(&mut self, lane: &LaneName, key: Option<&str>) -> Result<Vec<Parked>> {
+    pub async fn take(self, lane: &LaneName, key: Option<&str>) -> Result<Vec<Parked>> {
         let take = query_file_as!(
             Parked,
             "src/ledger/sql/parked/take.sql",
@@ -112,25 +122,18 @@ impl Tx {
             key,
             CHUNK_BYTES
         );
-        Ok(take.fetch_all(self.sql()).await?)
+        Ok(take.fetch_all(self.tx.sql()).await?)
     }
 
-    pub async fn delete_parked(&mut self, ids: &[i64]) -> Result<()> {
-        query_file!("src/ledger/sql/parked/delete.sql", ids).execute(self.sql()).await?;
+    pub async fn delete(self, ids: &[i64]) -> Result<()> {
+        query_file!("src/ledger/sql/parked/delete.sql", ids).execute(self.tx.sql()).await?;
         Ok(())
     }
 
-    /// Those of the runs that have a parked message, or a subflow with a parked event.
-    pub async fn runs_with_parked(&mut self, runs: &[RunKey]) -> Result<HashSet<RunKey>> {
-        let select =
-            query_file_scalar!("src/ledger/sql/parked/runs.sql", &column(runs, |run| run.0));
-        Ok(select.fetch_all(self.sql()).await?.into_iter().map(RunKey).collect())
-    }
-
     /// Lets each event whose run has nothing parked ahead of it take its turn under its key.
-    pub async fn release_parked_events(&mut self, lane: &LaneName) -> Result<()> {
+    pub async fn release_events(self, lane: &LaneName) -> Result<()> {
         query_file!("src/ledger/sql/parked/release_events.sql", lane.as_str())
-            .execute(self.sql())
+            .execute(self.tx.sql())
             .await?;
         Ok(())
     }

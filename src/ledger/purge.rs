@@ -3,7 +3,8 @@
 use sqlx::{query_file, query_file_as, query_file_scalar};
 use uuid::Uuid;
 
-use super::{Tx, column};
+use super::stores::PurgeStore;
+use super::{Read, Tx, Write, column};
 use crate::fault::Result;
 use crate::message::{Key, RunKey, RunName, SlotKey};
 use crate::rules::filter::SlotName;
@@ -49,7 +50,7 @@ impl SlotPager {
     }
 
     /// `None` at the end.
-    pub async fn next(&mut self, tx: &mut Tx, limit: i64) -> Result<Option<Vec<SlotName>>> {
+    pub async fn next(&mut self, tx: &mut Tx<Read>, limit: i64) -> Result<Option<Vec<SlotName>>> {
         let runs: Vec<_> = self.runs_left.iter().rev().take(RUNS_AT_ONCE).copied().collect();
         if runs.is_empty() {
             return Ok(None);
@@ -66,30 +67,60 @@ impl SlotPager {
     }
 }
 
-impl Tx {
+impl<Access> PurgeStore<'_, Access> {
+    /// For a dry run: the unpurged runs among `roots`, or all of `flow_id`'s, with their subflows.
+    pub async fn runs_under(
+        self,
+        roots: &[Uuid],
+        flow_id: Option<&str>,
+    ) -> Result<Vec<RunToPurge>> {
+        let select = query_file_as!(RunToPurge, "src/ledger/sql/runs/under.sql", roots, flow_id);
+        Ok(select.fetch_all(self.tx.sql()).await?)
+    }
+
+    /// Open flows whose id is one of these and then punctuation, as `sync:eu` is to `sync`.
+    pub async fn namesakes(self, flow_ids: &[&str]) -> Result<Vec<String>> {
+        let select = query_file_scalar!("src/ledger/sql/runs/namesakes.sql", flow_ids as &[&str]);
+        Ok(select.fetch_all(self.tx.sql()).await?)
+    }
+
+    pub async fn has_unclosed_runs(self, flow_id: &str) -> Result<bool> {
+        Ok(query_file_scalar!("src/ledger/sql/runs/any_unclosed.sql", flow_id)
+            .fetch_one(self.tx.sql())
+            .await?)
+    }
+
+    pub async fn count_memory(self, flow_id: &str) -> Result<i64> {
+        let count =
+            query_file_scalar!("src/ledger/sql/memory/count.sql", RunName::flow_key(flow_id).0);
+        Ok(count.fetch_one(self.tx.sql()).await?)
+    }
+}
+
+impl PurgeStore<'_, Write> {
     /// Closed runs that still have rows, smallest first so that none waits behind a huge one.
     /// Closes a share of their subflows too. Empty if another worker is purging.
-    pub async fn runs_to_purge(&mut self, only: Option<&[i64]>) -> Result<Vec<Uuid>> {
+    pub async fn runs_to_purge(self, only: Option<&[i64]>) -> Result<Vec<Uuid>> {
         let keys = query_file_scalar!("src/ledger/sql/runs/to_purge.sql", only)
-            .fetch_all(self.sql())
+            .fetch_all(self.tx.sql())
             .await?;
         if !keys.is_empty() {
             query_file!("src/ledger/sql/runs/close_subflows.sql", &keys)
-                .execute(self.sql())
+                .execute(self.tx.sql())
                 .await?;
         }
         Ok(keys)
     }
 
     /// Deletes up to `limit` rows, from the first runs first.
-    pub async fn delete_slots(&mut self, runs: &[Uuid], limit: i64) -> Result<Vec<Chunk>> {
+    pub async fn delete_slots(self, runs: &[Uuid], limit: i64) -> Result<Vec<Chunk>> {
         let delete = query_file_as!(Chunk, "src/ledger/sql/slots/purge.sql", runs, limit);
-        Ok(delete.fetch_all(self.sql()).await?)
+        Ok(delete.fetch_all(self.tx.sql()).await?)
     }
 
     /// Adds a chunk's figures to its runs, and marks those that are now empty as purged.
     pub async fn count_purged(
-        &mut self,
+        self,
         runs: &[Uuid],
         chunks: &[Chunk],
         keys_deleted: &[i64],
@@ -103,28 +134,32 @@ impl Tx {
             keys_deleted,
             error,
         )
-        .execute(self.sql())
+        .execute(self.tx.sql())
         .await?;
         Ok(())
     }
 
     /// Deletes the next chunk of memory for requests that clean a whole flow. False if there is none.
-    pub async fn purge_memory(&mut self, only: Option<&[i64]>, limit: i64) -> Result<bool> {
+    pub async fn purge_memory(self, only: Option<&[i64]>, limit: i64) -> Result<bool> {
         let lock = query_file!("src/ledger/sql/cleanups/lock_purged.sql", only, true);
-        let mut requests = lock.fetch_all(self.sql()).await?;
+        let mut requests = lock.fetch_all(self.tx.sql()).await?;
         requests.sort_by_cached_key(|request| RunName::flow_key(&request.flow_id));
         let mut left = limit;
         for request in &requests {
             let (flow, after) =
                 (RunName::flow_key(&request.flow_id), request.forget_after.as_deref());
-            let done = self.forget_ids(flow, None, after.unwrap_or_default(), left).await?;
+            let done = self
+                .tx
+                .forgetting()
+                .forget_ids(flow, None, after.unwrap_or_default(), left)
+                .await?;
             query_file!(
                 "src/ledger/sql/cleanups/count_memory.sql",
                 request.id,
                 done.rows,
                 done.go_on_after
             )
-            .execute(self.sql())
+            .execute(self.tx.sql())
             .await?;
             left -= done.rows;
             if left == 0 {
@@ -132,33 +167,5 @@ impl Tx {
             }
         }
         Ok(!requests.is_empty())
-    }
-
-    /// For a dry run: the unpurged runs among `roots`, or all of `flow_id`'s, with their subflows.
-    pub async fn runs_under(
-        &mut self,
-        roots: &[Uuid],
-        flow_id: Option<&str>,
-    ) -> Result<Vec<RunToPurge>> {
-        let select = query_file_as!(RunToPurge, "src/ledger/sql/runs/under.sql", roots, flow_id);
-        Ok(select.fetch_all(self.sql()).await?)
-    }
-
-    /// Open flows whose id is one of these and then punctuation, as `sync:eu` is to `sync`.
-    pub async fn namesakes(&mut self, flow_ids: &[&str]) -> Result<Vec<String>> {
-        let select = query_file_scalar!("src/ledger/sql/runs/namesakes.sql", flow_ids as &[&str]);
-        Ok(select.fetch_all(self.sql()).await?)
-    }
-
-    pub async fn has_unclosed_runs(&mut self, flow_id: &str) -> Result<bool> {
-        Ok(query_file_scalar!("src/ledger/sql/runs/any_unclosed.sql", flow_id)
-            .fetch_one(self.sql())
-            .await?)
-    }
-
-    pub async fn count_memory(&mut self, flow_id: &str) -> Result<i64> {
-        let count =
-            query_file_scalar!("src/ledger/sql/memory/count.sql", RunName::flow_key(flow_id).0);
-        Ok(count.fetch_one(self.sql()).await?)
     }
 }

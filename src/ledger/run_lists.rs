@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use sqlx::{query_file, query_file_as, query_file_scalar};
 
 use super::runs::RunRow;
-use super::{Listed, Tx, Window};
+use super::stores::RunStore;
+use super::{Listed, Window};
 use crate::fault::Result;
 use crate::message::event::Missing;
 use crate::message::{Key, Kind, RunName, Space};
@@ -46,13 +47,13 @@ pub struct Gap {
     pub to: u64,
 }
 
-impl Tx {
-    pub async fn find_run(&mut self, name: &RunName) -> Result<Option<Run>> {
-        Ok(self.load_runs(&[name.key()]).await?.get(name.key()).cloned())
+impl<Access> RunStore<'_, Access> {
+    pub async fn find(self, name: &RunName) -> Result<Option<Run>> {
+        Ok(self.tx.runs().load(&[name.key()]).await?.get(name.key()).cloned())
     }
 
     /// Newest first.
-    pub async fn list_runs(&mut self, filter: &RunFilter, window: Window) -> Result<Listed<Run>> {
+    pub async fn list(self, filter: &RunFilter, window: Window) -> Result<Listed<Run>> {
         let parent_run = filter.parent_run.clone().unwrap_or_else(RunName::default_run);
         let parent =
             filter.parent_flow.as_ref().map(|flow_id| RunName::new(flow_id, parent_run).key().0);
@@ -67,18 +68,22 @@ impl Tx {
             window.to_fetch(),
             window.to_skip(),
         );
-        Ok(window.of(select.fetch_all(self.sql()).await?).map(Run::from))
+        Ok(window.of(select.fetch_all(self.tx.sql()).await?).map(Run::from))
     }
 
     /// Everything that is known about why a run has not completed.
-    pub async fn missing(&mut self, run: &Run) -> Result<Missing> {
-        let (seq_gaps, page_gaps) = self.gaps_by_kind(run, LISTED_IN_EVENT as usize).await?;
-        let subflows =
-            self.list_runs(&RunFilter::under(&run.name), Window::first(LISTED_IN_EVENT)).await?;
+    pub async fn missing(self, run: &Run) -> Result<Missing> {
+        let (seq_gaps, page_gaps) =
+            self.tx.runs().gaps_by_kind(run, LISTED_IN_EVENT as usize).await?;
+        let subflows = self
+            .tx
+            .runs()
+            .list(&RunFilter::under(&run.name), Window::first(LISTED_IN_EVENT))
+            .await?;
         let open = subflows.rows.into_iter().filter(|run| run.completed_at.is_none());
         let letters =
             query_file!("src/ledger/sql/letters/of_run.sql", run.name.flow_id, run.name.run_id);
-        let letters = letters.fetch_one(self.sql()).await?;
+        let letters = letters.fetch_one(self.tx.sql()).await?;
         Ok(Missing {
             seq_gaps,
             page_gaps,
@@ -90,35 +95,37 @@ impl Tx {
     }
 
     /// Those in `seq` come first, each kind in ascending order.
-    pub async fn list_gaps(&mut self, run: &Run, window: Window) -> Result<Listed<Gap>> {
+    pub async fn list_gaps(self, run: &Run, window: Window) -> Result<Listed<Gap>> {
         let most = (window.to_skip() + window.to_fetch()) as usize;
-        let (of_seq, of_pages) = self.gaps_by_kind(run, most).await?;
+        let (of_seq, of_pages) = self.tx.runs().gaps_by_kind(run, most).await?;
         let named = |of| move |[from, to]: [u64; 2]| Gap { of, from, to };
         let all =
             of_seq.into_iter().map(named("seq")).chain(of_pages.into_iter().map(named("page")));
         Ok(window.of(all.skip(window.offset as usize).collect()))
     }
 
-    async fn gaps_by_kind(
-        &mut self,
-        run: &Run,
-        most: usize,
-    ) -> Result<(Vec<[u64; 2]>, Vec<[u64; 2]>)> {
+    async fn gaps_by_kind(self, run: &Run, most: usize) -> Result<(Vec<[u64; 2]>, Vec<[u64; 2]>)> {
         let (missing, expected) = (run.missing(), run.expected.unwrap_or_default());
         let (mut of_seq, mut of_pages) = (Vec::new(), Vec::new());
         if missing.records > 0 || missing.expected {
-            of_seq = self.gaps(run, Kind::Record, Space::Seq, most).await?.finish(expected.records);
+            of_seq = self
+                .tx
+                .runs()
+                .gaps(run, Kind::Record, Space::Seq, most)
+                .await?
+                .finish(expected.records);
         }
         if missing.pages > 0 || missing.expected {
             for space in [Space::Id, Space::Seq] {
-                of_pages
-                    .extend(self.gaps(run, Kind::Page, space, most).await?.finish(expected.pages));
+                of_pages.extend(
+                    self.tx.runs().gaps(run, Kind::Page, space, most).await?.finish(expected.pages),
+                );
             }
         }
         Ok((of_seq, of_pages))
     }
 
-    async fn gaps(&mut self, run: &Run, kind: Kind, space: Space, most: usize) -> Result<Gaps> {
+    async fn gaps(self, run: &Run, kind: Kind, space: Space, most: usize) -> Result<Gaps> {
         let (mut gaps, mut from) = (Gaps::new(most), 0);
         let last = Key::numbered(kind, space, i64::MAX.unsigned_abs());
         while !gaps.is_full() {
@@ -130,7 +137,7 @@ impl Tx {
                 last.as_bytes(),
                 GAP_PAGE as i64,
             );
-            let numbers: Vec<_> = Key::numbers(&page.fetch_one(self.sql()).await?).collect();
+            let numbers: Vec<_> = Key::numbers(&page.fetch_one(self.tx.sql()).await?).collect();
             for &number in &numbers {
                 gaps.push(number);
             }

@@ -7,7 +7,8 @@ use sqlx::types::Json;
 use sqlx::{query_file, query_file_as};
 use uuid::Uuid;
 
-use super::{Tx, column};
+use super::stores::RunStore;
+use super::{Write, column};
 use crate::fault::Result;
 use crate::message::{Expected, RunKey, RunName, RunToken};
 use crate::rules::{FlowSettings, Run, Runs, Tally};
@@ -55,21 +56,37 @@ impl From<RunRow> for Run {
     }
 }
 
-impl Tx {
+impl<Access> RunStore<'_, Access> {
     /// Those of the runs that exist, with their ancestors, unlocked.
-    pub async fn load_runs(&mut self, keys: &[RunKey]) -> Result<Runs> {
+    pub async fn load(self, keys: &[RunKey]) -> Result<Runs> {
         let mut rows = Vec::new();
         if !keys.is_empty() {
             let select =
                 query_file_as!(RunRow, "src/ledger/sql/runs/load.sql", &column(keys, |key| key.0));
-            rows = select.fetch_all(self.sql()).await?;
+            rows = select.fetch_all(self.tx.sql()).await?;
         }
-        Ok(Runs::new(rows.into_iter().map(Run::from), self.now()))
+        Ok(Runs::new(rows.into_iter().map(Run::from), self.tx.now()))
     }
 
+    /// Runs that have come to be stuck, by the ticks, and do not yet read as stalled.
+    pub async fn stalling(self, settings: &FlowSettings, limit: i64) -> Result<Vec<Run>> {
+        let (idle, idle_with_letter) =
+            (settings.stall_after.as_seconds(), settings.finish_grace.as_seconds());
+        let select = query_file_as!(
+            RunRow,
+            "src/ledger/sql/runs/stalling.sql",
+            idle,
+            idle_with_letter,
+            limit
+        );
+        Ok(select.fetch_all(self.tx.sql()).await?.into_iter().map(Run::from).collect())
+    }
+}
+
+impl RunStore<'_, Write> {
     /// Locks these runs and their ancestors, creating those that are new. `known` says who the
     /// ancestors are, so that one sorted statement can take every lock.
-    pub async fn lock_runs(&mut self, keys: &[RunKey], known: &Runs) -> Result<Runs> {
+    pub async fn lock(self, keys: &[RunKey], known: &Runs) -> Result<Runs> {
         let lineages = keys.iter().flat_map(|&key| known.lineage(key));
         let mut wanted: BTreeMap<_, _> =
             lineages.map(|run| (run.name.key(), run.name.clone())).collect();
@@ -84,7 +101,7 @@ impl Tx {
                 column(&names, |(_, name)| name.run_id.as_str()) as Vec<&str>,
             );
             let runs: Vec<_> =
-                lock.fetch_all(self.sql()).await?.into_iter().map(Run::from).collect();
+                lock.fetch_all(self.tx.sql()).await?.into_iter().map(Run::from).collect();
             // A parent that was linked meanwhile is locked out of order. At worst that is a
             // deadlock, which PostgreSQL breaks and the batch retries.
             let parents = runs.iter().filter_map(|run| run.parent.clone());
@@ -92,17 +109,17 @@ impl Tx {
             locked.extend(runs.into_iter().map(|run| (run.name.key(), run)));
             wanted.retain(|key, _| !locked.contains_key(key));
         }
-        Ok(Runs::new(locked.into_values(), self.now()))
+        Ok(Runs::new(locked.into_values(), self.tx.now()))
     }
 
     /// Locks those of the runs that exist, and their ancestors.
-    pub async fn lock_existing_runs(&mut self, keys: &[RunKey]) -> Result<Runs> {
-        let known = self.load_runs(keys).await?;
-        self.lock_runs(keys, &known).await
+    pub async fn lock_existing(self, keys: &[RunKey]) -> Result<Runs> {
+        let known = self.tx.runs().load(keys).await?;
+        self.tx.runs().lock(keys, &known).await
     }
 
     /// Writes back runs that this transaction has locked.
-    pub async fn save_runs(&mut self, runs: &Runs) -> Result<()> {
+    pub async fn save(self, runs: &Runs) -> Result<()> {
         let (keys, runs): (Vec<_>, Vec<_>) = runs.iter().unzip();
         let parents = column(&runs, |run| run.parent.as_ref());
         query_file!(
@@ -121,22 +138,8 @@ impl Tx {
             column(&runs, |run| run.stalled_at) as Vec<Option<DateTime<Utc>>>,
             &column(&runs, |run| run.token.0),
         )
-        .execute(self.sql())
+        .execute(self.tx.sql())
         .await?;
         Ok(())
-    }
-
-    /// Runs that have come to be stuck, by the ticks, and do not yet read as stalled.
-    pub async fn stalling_runs(&mut self, settings: &FlowSettings, limit: i64) -> Result<Vec<Run>> {
-        let (idle, idle_with_letter) =
-            (settings.stall_after.as_seconds(), settings.finish_grace.as_seconds());
-        let select = query_file_as!(
-            RunRow,
-            "src/ledger/sql/runs/stalling.sql",
-            idle,
-            idle_with_letter,
-            limit
-        );
-        Ok(select.fetch_all(self.sql()).await?.into_iter().map(Run::from).collect())
     }
 }

@@ -6,7 +6,8 @@ use sqlx::{
     AssertSqlSafe, Connection, Executor, PgConnection, query_file, query_file_as, query_file_scalar,
 };
 
-use super::{Ledger, Tx};
+use super::stores::NamespaceStore;
+use super::{Ledger, Write};
 use crate::fault::{Result, Server};
 
 /// How the stored schema compares with this program's.
@@ -139,36 +140,38 @@ fn is_own_table(table: &str) -> bool {
     table == MIGRATIONS_TABLE || MIGRATOR.iter().any(|migration| makes_it(migration.sql.as_str()))
 }
 
-impl Tx {
-    pub async fn store_rules(&mut self, rules: Value) -> Result<()> {
-        query_file!("src/ledger/sql/state/save_rules.sql", rules).execute(self.sql()).await?;
-        Ok(())
-    }
-
-    pub async fn stored_rules(&mut self) -> Result<Value> {
-        Ok(query_file!("src/ledger/sql/state/load.sql").fetch_one(self.sql()).await?.rules)
+impl<Access> NamespaceStore<'_, Access> {
+    pub async fn stored_rules(self) -> Result<Value> {
+        Ok(query_file!("src/ledger/sql/state/load.sql").fetch_one(self.tx.sql()).await?.rules)
     }
 
     /// Whether the queues have ever been declared.
-    pub async fn was_declared(&mut self) -> Result<bool> {
-        Ok(query_file!("src/ledger/sql/state/load.sql").fetch_one(self.sql()).await?.declared)
+    pub async fn was_declared(self) -> Result<bool> {
+        Ok(query_file!("src/ledger/sql/state/load.sql").fetch_one(self.tx.sql()).await?.declared)
     }
 
-    pub async fn mark_declared(&mut self) -> Result<()> {
-        query_file!("src/ledger/sql/state/mark_declared.sql").execute(self.sql()).await?;
+    pub async fn durability(self) -> Result<Durability> {
+        Ok(query_file_as!(Durability, "src/ledger/sql/schema/durability.sql")
+            .fetch_one(self.tx.sql())
+            .await?)
+    }
+}
+
+impl NamespaceStore<'_, Write> {
+    pub async fn store_rules(self, rules: Value) -> Result<()> {
+        query_file!("src/ledger/sql/state/save_rules.sql", rules).execute(self.tx.sql()).await?;
+        Ok(())
+    }
+
+    pub async fn mark_declared(self) -> Result<()> {
+        query_file!("src/ledger/sql/state/mark_declared.sql").execute(self.tx.sql()).await?;
         Ok(())
     }
 
     /// After a restore, Redis may speak of commits that are gone, and new tokens void its marks.
     /// So may the holding queues of version 1, and a new horizon makes dead letters of those messages.
-    pub async fn start_over_after_restore(&mut self) -> Result<()> {
-        query_file!("src/ledger/sql/state/after_restore.sql").execute(self.sql()).await?;
+    pub async fn start_over_after_restore(self) -> Result<()> {
+        query_file!("src/ledger/sql/state/after_restore.sql").execute(self.tx.sql()).await?;
         Ok(())
-    }
-
-    pub async fn durability(&mut self) -> Result<Durability> {
-        Ok(query_file_as!(Durability, "src/ledger/sql/schema/durability.sql")
-            .fetch_one(self.sql())
-            .await?)
     }
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use sqlx::query_file;
 
 use super::audit::About;
-use super::{Tx, column};
+use super::stores::StatisticsStore;
+use super::{Write, column};
 use crate::fault::Result;
 use crate::message::LaneName;
 
@@ -49,8 +50,8 @@ impl Dimension {
     }
 }
 
-impl Tx {
-    pub async fn tally(&mut self, messages: &[Counted<'_>]) -> Result<()> {
+impl StatisticsStore<'_, Write> {
+    pub async fn add(self, messages: &[Counted<'_>]) -> Result<()> {
         let mut totals: BTreeMap<(&str, &str, &str), [i64; 2]> = BTreeMap::new();
         for alike in messages.chunk_by(|a, b| a.sources() == b.sources()) {
             let duplicates = alike.iter().filter(|message| message.is_duplicate).count() as i64;
@@ -79,7 +80,7 @@ impl Tx {
             &column(&totals, |(_, counts)| counts[0]),
             &column(&totals, |(_, counts)| counts[1]),
         )
-        .execute(self.sql())
+        .execute(self.tx.sql())
         .await?;
         Ok(())
     }

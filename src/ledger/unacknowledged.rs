@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use sqlx::query_file;
 use sqlx::types::Json;
 
-use super::Tx;
+use super::Write;
+use super::stores::UnacknowledgedStore;
 use crate::fault::Result;
 use crate::message::Fingerprint;
 
@@ -29,19 +30,21 @@ pub struct Unacknowledged {
     pub incomplete: bool,
 }
 
-impl Tx {
-    pub async fn unacknowledged(&mut self, queue: &str) -> Result<Unacknowledged> {
+impl<Access> UnacknowledgedStore<'_, Access> {
+    pub async fn load(self, queue: &str) -> Result<Unacknowledged> {
         let select = query_file!("src/ledger/sql/unacknowledged/load.sql", queue);
-        Ok(match select.fetch_optional(self.sql()).await? {
+        Ok(match select.fetch_optional(self.tx.sql()).await? {
             Some(row) => Unacknowledged { batches: row.batches.0, incomplete: row.incomplete },
             None => Unacknowledged::default(),
         })
     }
+}
 
-    pub async fn save_unacknowledged(&mut self, queue: &str, list: &Unacknowledged) -> Result<()> {
+impl UnacknowledgedStore<'_, Write> {
+    pub async fn save(self, queue: &str, list: &Unacknowledged) -> Result<()> {
         let batches = Json(&list.batches);
         query_file!("src/ledger/sql/unacknowledged/save.sql", queue, batches as _, list.incomplete)
-            .execute(self.sql())
+            .execute(self.tx.sql())
             .await?;
         Ok(())
     }

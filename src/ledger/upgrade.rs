@@ -6,7 +6,8 @@ use chrono::{DateTime, Utc};
 use sqlx::{query_file, query_file_as, query_file_scalar};
 use uuid::Uuid;
 
-use super::Tx;
+use super::Write;
+use super::stores::UpgradeStore;
 use crate::fault::Result;
 use crate::message::LaneName;
 
@@ -19,24 +20,26 @@ pub struct HoldingQueue {
     pub horizon: DateTime<Utc>,
 }
 
-impl Tx {
-    pub async fn holding_queues(&mut self, lane: &LaneName) -> Result<Vec<HoldingQueue>> {
+impl<Access> UpgradeStore<'_, Access> {
+    pub async fn holding_queues(self, lane: &LaneName) -> Result<Vec<HoldingQueue>> {
         let select = query_file_as!(
             HoldingQueue,
             "src/ledger/sql/upgrade/holding_queues.sql",
             lane.as_str()
         );
-        Ok(select.fetch_all(self.sql()).await?)
+        Ok(select.fetch_all(self.tx.sql()).await?)
     }
 
     /// Those of the stamps whose transactions committed.
-    pub async fn committed_stamps(&mut self, stamps: &[Uuid]) -> Result<HashSet<Uuid>> {
+    pub async fn committed_stamps(self, stamps: &[Uuid]) -> Result<HashSet<Uuid>> {
         let select = query_file_scalar!("src/ledger/sql/upgrade/committed.sql", stamps);
-        Ok(select.fetch_all(self.sql()).await?.into_iter().collect())
+        Ok(select.fetch_all(self.tx.sql()).await?.into_iter().collect())
     }
+}
 
-    pub async fn holding_queue_emptied(&mut self, name: &str) -> Result<()> {
-        query_file!("src/ledger/sql/upgrade/emptied.sql", name).execute(self.sql()).await?;
+impl UpgradeStore<'_, Write> {
+    pub async fn holding_queue_emptied(self, name: &str) -> Result<()> {
+        query_file!("src/ledger/sql/upgrade/emptied.sql", name).execute(self.tx.sql()).await?;
         Ok(())
     }
 }

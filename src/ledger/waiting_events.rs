@@ -3,7 +3,8 @@
 use sqlx::{query_file, query_file_scalar};
 use uuid::Uuid;
 
-use super::{Tx, column};
+use super::stores::WaitingEventStore;
+use super::{Write, column};
 use crate::fault::Result;
 use crate::message::{LaneName, RunKey};
 
@@ -16,9 +17,17 @@ pub struct WaitingEvent {
     pub message: Vec<u8>,
 }
 
-impl Tx {
+impl<Access> WaitingEventStore<'_, Access> {
+    pub async fn any(self) -> Result<bool> {
+        Ok(query_file_scalar!("src/ledger/sql/waiting_events/any.sql")
+            .fetch_one(self.tx.sql())
+            .await?)
+    }
+}
+
+impl WaitingEventStore<'_, Write> {
     /// Each event waits for all that its lanes have in their outboxes now.
-    pub async fn add_waiting_events(&mut self, events: &[WaitingEvent]) -> Result<()> {
+    pub async fn add(self, events: &[WaitingEvent]) -> Result<()> {
         let lanes = |event: &WaitingEvent| column(&event.lanes, LaneName::as_str).join(" ");
         query_file!(
             "src/ledger/sql/waiting_events/add.sql",
@@ -27,20 +36,14 @@ impl Tx {
             &column(events, lanes),
             column(events, |event| event.message.as_slice()) as Vec<&[u8]>,
         )
-        .execute(self.sql())
+        .execute(self.tx.sql())
         .await?;
         Ok(())
     }
 
-    pub async fn has_waiting_events(&mut self) -> Result<bool> {
-        Ok(query_file_scalar!("src/ledger/sql/waiting_events/any.sql")
-            .fetch_one(self.sql())
-            .await?)
-    }
-
     /// Deletes and returns some of the encoded entries that have nothing left to wait for, oldest first.
-    pub async fn take_cleared_events(&mut self) -> Result<Vec<Vec<u8>>> {
+    pub async fn take_cleared(self) -> Result<Vec<Vec<u8>>> {
         let take = query_file_scalar!("src/ledger/sql/waiting_events/take.sql");
-        Ok(take.fetch_all(self.sql()).await?)
+        Ok(take.fetch_all(self.tx.sql()).await?)
     }
 }

@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use sqlx::{query_file_as, query_file_scalar};
 
-use super::Tx;
+use super::stores::WhereaboutsStore;
 use crate::fault::Result;
 use crate::message::Reason;
 
@@ -15,10 +15,10 @@ pub struct Returned {
     pub detail: String,
 }
 
-impl Tx {
+impl<Access> WhereaboutsStore<'_, Access> {
     /// Those of the messages that have become letters since then.
     pub async fn returned(
-        &mut self,
+        self,
         public_ids: &[&str],
         since: DateTime<Utc>,
     ) -> Result<Vec<Returned>> {
@@ -28,24 +28,25 @@ impl Tx {
             public_ids as &[&str],
             since
         );
-        Ok(select.fetch_all(self.sql()).await?)
+        Ok(select.fetch_all(self.tx.sql()).await?)
     }
 
-    pub async fn parked_among(&mut self, public_ids: &[&str]) -> Result<Vec<String>> {
+    pub async fn parked_among(self, public_ids: &[&str]) -> Result<Vec<String>> {
         let select = query_file_scalar!("src/ledger/sql/parked/among.sql", public_ids as &[&str]);
-        Ok(select.fetch_all(self.sql()).await?)
+        Ok(select.fetch_all(self.tx.sql()).await?)
     }
 
     /// How many events from up to then still wait for their lanes.
-    pub async fn events_waiting_since(&mut self, time: DateTime<Utc>) -> Result<i64> {
+    pub async fn events_waiting_since(self, time: DateTime<Utc>) -> Result<i64> {
         let count = query_file_scalar!("src/ledger/sql/waiting_events/count_since.sql", time);
-        Ok(count.fetch_one(self.sql()).await?)
+        Ok(count.fetch_one(self.tx.sql()).await?)
     }
 
     /// The latest tick that has come through `NS.dead`, and the id of the newest letter.
-    pub async fn dead_queue_progress(&mut self) -> Result<(DateTime<Utc>, i64)> {
-        let row =
-            sqlx::query_file!("src/ledger/sql/clock/dead_queue.sql").fetch_one(self.sql()).await?;
+    pub async fn dead_queue_progress(self) -> Result<(DateTime<Utc>, i64)> {
+        let row = sqlx::query_file!("src/ledger/sql/clock/dead_queue.sql")
+            .fetch_one(self.tx.sql())
+            .await?;
         Ok((row.passed, row.newest_letter))
     }
 }

@@ -30,7 +30,7 @@ impl Ops {
         let letter = filter.ids.first().copied().filter(|_| filter.ids.len() == 1);
         let run = (filter.flow.as_deref(), filter.run.as_deref());
         let mut tx = self.write().await?;
-        let id = tx.add_change(action, selection.count(), letter, run).await?;
+        let id = tx.changes().add(action, selection.count(), letter, run).await?;
         commit_unless(how.dry_run, tx).await?;
         let ops = self.clone();
         let fates = tokio::spawn(async move { ops.carry_out(id, action, &selection, &how).await });
@@ -77,14 +77,14 @@ impl Ops {
     ) -> Result<()> {
         let save = || async {
             let mut tx = self.write().await?;
-            tx.save_change(id, done, outcomes, error).await?;
+            tx.changes().save(id, done, outcomes, error).await?;
             tx.commit().await
         };
         persist(save).await
     }
 
     pub(crate) async fn changes(&self, which: WhichChange) -> Result<Vec<Change>> {
-        Ok(self.read().await?.changes(which).await?)
+        Ok(self.read().await?.changes().list(which).await?)
     }
 
     pub(crate) async fn change(&self, id: i64) -> Result<Change> {

@@ -29,7 +29,7 @@ impl Ops {
             run_id.map(|run_id| RunName::new(flow_id, run_id)).filter(|_| !is_sweeping)
         {
             // Closing a mistyped name would only block a run that takes it later.
-            self.read().await?.find_run(&name).await?.ok_or_else(|| no_run(&name))?;
+            self.read().await?.runs().find(&name).await?.ok_or_else(|| no_run(&name))?;
         }
         let request =
             Finished { flow_id: flow_id.to_owned(), run_id: run_id.map(String::from), abort: true };
@@ -38,7 +38,7 @@ impl Ops {
         }
         let store = || async {
             let mut tx = self.write().await?;
-            let id = tx.request_cleanup(&request, Trigger::Operator, false).await?;
+            let id = tx.cleanups().request(&request, Trigger::Operator, false).await?;
             tx.commit().await.map(|()| id)
         };
         let lost = || Error::Failed("the request is not in the database".to_owned());
@@ -49,7 +49,7 @@ impl Ops {
                 continue;
             }
             let cleanup =
-                self.read().await?.list_cleanups(Some(&id), Window::ALL).await?.rows.pop();
+                self.read().await?.cleanups().list(Some(&id), Window::ALL).await?.rows.pop();
             match cleanup.ok_or_else(lost)? {
                 cleanup if cleanup.finished_at.is_some() => return Ok(cleanup),
                 // A worker is taking the next step.
@@ -93,6 +93,7 @@ impl Ops {
         Ok(self
             .read()
             .await?
+            .purge()
             .runs_under(root.as_slice(), root.is_none().then_some(flow_id))
             .await?)
     }
@@ -103,13 +104,13 @@ impl Ops {
             cleanup: 0,
             flow_id: flow_id.clone(),
             run_ids: Vec::from_iter(run_id.clone()),
-            is_over: !self.read().await?.has_unclosed_runs(flow_id).await?,
+            is_over: !self.read().await?.purge().has_unclosed_runs(flow_id).await?,
         };
         let mut cleanup = self
             .count(self.runs_in_scope(flow_id, run_id.as_deref()).await?, Some(own_flow))
             .await?;
         if run_id.is_none() {
-            cleanup.rows_deleted += self.read().await?.count_memory(flow_id).await?;
+            cleanup.rows_deleted += self.read().await?.purge().count_memory(flow_id).await?;
         }
         Ok(Cleanup {
             trigger: Trigger::Operator,
@@ -123,12 +124,14 @@ impl Ops {
         let mut tx = self.read().await?;
         let mut rows_deleted = BTreeMap::new();
         for table in Expiring::all(self.config()) {
-            rows_deleted.insert(table.table, tx.count_expired(&table).await?);
+            rows_deleted.insert(table.table, tx.expiry().count_rows(&table).await?);
         }
-        rows_deleted.insert("expired_slots", tx.count_expired_slots().await?);
-        let idle = tx.idle_runs(self.config().flows.expire_after, i64::MAX).await?;
-        let cleanup = self.count(tx.runs_under(&idle, None).await?, None).await?;
-        rows_deleted.extend((cleanup.runs > 0).then_some(("slots", cleanup.rows_deleted)));
+        rows_deleted.insert("expired_slots", tx.expiry().count_slots().await?);
+        let idle = tx.expiry().idle_runs(self.config().flows.expire_after, i64::MAX).await?;
+        let cleanup = self.count(tx.purge().runs_under(&idle, None).await?, None).await?;
+        if cleanup.runs > 0 {
+            rows_deleted.insert("slots", cleanup.rows_deleted);
+        }
         Ok(Expired {
             runs: cleanup.runs,
             redis_keys_deleted: cleanup.keys_deleted,
@@ -162,6 +165,7 @@ impl Ops {
         let spared = self
             .read()
             .await?
+            .purge()
             .namesakes(&Vec::from_iter(targets.keys().map(String::as_str)))
             .await?;
         let mut swept =

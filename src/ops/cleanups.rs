@@ -1,7 +1,7 @@
 //! The list of cleanups, and what each pending one waits for.
 
 use super::{Cleanup, Listed, Ops, Result, RunView, Window};
-use crate::ledger::Tx;
+use crate::ledger::{Read, Tx};
 use crate::rules::Run;
 use crate::rules::cleanup::{State, Step, Wait, step};
 
@@ -13,14 +13,14 @@ impl Ops {
 
     pub(super) async fn explained_cleanups(
         &self,
-        tx: &mut Tx,
+        tx: &mut Tx<Read>,
         window: Window,
     ) -> Result<Listed<Cleanup>> {
-        let mut listed = tx.list_cleanups(None, window).await?;
+        let mut listed = tx.cleanups().list(None, window).await?;
         let ids: Vec<_> = listed.rows.iter().map(|cleanup| cleanup.id).collect();
-        let (pending, passed) = (tx.pending_cleanups(&ids).await?, tx.passed().await?);
+        let (pending, passed) = (tx.cleanups().pending(&ids).await?, tx.ticks().passed().await?);
         let runs =
-            tx.load_runs(&Vec::from_iter(pending.iter().filter_map(|one| one.open_run))).await?;
+            tx.runs().load(&Vec::from_iter(pending.iter().filter_map(|one| one.open_run))).await?;
         let grace = self.config().flows.finish_grace;
         for one in pending {
             let run = one.open_run.and_then(|key| runs.get(key));

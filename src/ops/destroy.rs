@@ -40,10 +40,10 @@ impl Ops {
         if found.schema && state != SchemaState::Older {
             state.check().map_err(Error::failed)?;
             let mut tx = self.read().await?;
-            workers = workers.max(tx.live_workers().await?.len());
-            found.dead_letters = tx.outstanding().await?.dead_letters;
+            workers = workers.max(tx.workers().live().await?.len());
+            found.dead_letters = tx.statistics().outstanding().await?.dead_letters;
             found.messages +=
-                tx.outbox_figures().await?.iter().map(|lane| lane.waiting()).sum::<i64>();
+                tx.outbox().figures().await?.iter().map(|lane| lane.waiting()).sum::<i64>();
         }
         if workers > 0 {
             let running = counted(workers as u64, "worker");
@@ -73,11 +73,11 @@ impl Ops {
         lanes.extend(config.lanes.iter().flat_map(|(name, settings)| settings.partitions(name)));
         if has_tables {
             let mut tx = self.read().await?;
-            lanes.extend(tx.lanes().await?.iter().map(|state| state.lane()));
-            for lane in tx.added_lanes().await? {
+            lanes.extend(tx.lanes().list().await?.iter().map(|state| state.lane()));
+            for lane in tx.added_lanes().list().await? {
                 unbind(&mut tx, &link, lane.bindings.iter().rev().collect()).await?;
             }
-            for queue in tx.broker_queues().await? {
+            for queue in tx.broker_queues().list().await? {
                 link.delete_queue(&queue.name).await?;
             }
         }

@@ -42,7 +42,7 @@ impl Ops {
         }
         let mut erased = Erased::default();
         self.erase_letters(id, dry_run, &mut erased).await?;
-        let stored = self.read().await?.stored_entries().await?;
+        let stored = self.read().await?.erasure().stored_entries().await?;
         for alike in stored.chunk_by(|a, b| a.store == b.store) {
             for rows in
                 alike.chunks(if alike[0].store == Store::Parked { PARKED_AT_ONCE } else { 1 })
@@ -59,19 +59,21 @@ impl Ops {
         let (keys, mut in_redis) = self.keys_of(id);
         let rows = || async {
             let mut tx = self.write().await?;
-            let found = (tx.erase_commands(id).await?, tx.erase_keys(&keys).await?);
-            for lane in tx.added_lanes().await? {
-                tx.renew_lane_token(&lane.name).await?;
+            let found =
+                (tx.erasure().erase_commands(id).await?, tx.erasure().erase_keys(&keys).await?);
+            for lane in tx.added_lanes().list().await? {
+                tx.forgetting().renew_lane_token(&lane.name).await?;
             }
-            tx.audit(&[AuditEntry {
-                what: Happening::Erased,
-                about: &About::default(),
-                detail: None,
-            }])
-            .await?;
+            tx.audit()
+                .add(&[AuditEntry {
+                    what: Happening::Erased,
+                    about: &About::default(),
+                    detail: None,
+                }])
+                .await?;
             // Each lane's receipt queue holds its last few messages, and a new term has a new queue.
-            let lanes = tx.lanes().await?;
-            tx.ask_for_lanes(&Vec::from_iter(&lanes), WorkerId(Uuid::new_v4())).await?;
+            let lanes = tx.lanes().list().await?;
+            tx.lanes().ask_for(&Vec::from_iter(&lanes), WorkerId(Uuid::new_v4())).await?;
             commit_unless(dry_run, tx).await.map(|()| found)
         };
         let slot_keys;
@@ -94,11 +96,11 @@ impl Ops {
 
     async fn erase_audit(&self, id: &str, dry_run: bool) -> Result<i64> {
         if dry_run {
-            return Ok(self.read().await?.count_audit(id).await?);
+            return Ok(self.read().await?.erasure().count_audit(id).await?);
         }
         let chunk = || async {
             let mut tx = self.write().await?;
-            let done = tx.erase_audit(id).await?;
+            let done = tx.erasure().erase_audit(id).await?;
             tx.commit().await.map(|()| done)
         };
         let mut rows = 0;
@@ -115,7 +117,7 @@ impl Ops {
         let quoted = serde_json::to_vec(id).map_err(Error::failed)?;
         for chunk in &self.select(&LetterFilter::default(), true).await?.chunks {
             let mut ids = Vec::new();
-            for letter in self.read().await?.load_letters(chunk).await? {
+            for letter in self.read().await?.letters().load(chunk).await? {
                 let lane = lane_for(self.config(), &letter.row, &letter.row.routing_key);
                 if is_about(id, &letter.envelope, &lane, self.config()) {
                     ids.push(letter.row.id);
@@ -126,7 +128,7 @@ impl Ops {
             }
             let delete = || async {
                 let mut tx = self.write().await?;
-                tx.delete_letters(&ids).await?;
+                tx.letters().delete(&ids).await?;
                 commit_unless(dry_run, tx).await
             };
             persist(delete).await?;
@@ -143,7 +145,7 @@ impl Ops {
         dry_run: bool,
     ) -> fault::Result<i64> {
         let (mut tx, mut count) = (self.write().await?, 0);
-        for (row, bytes) in rows.iter().zip(tx.load_entries(rows).await?) {
+        for (row, bytes) in rows.iter().zip(tx.erasure().load_entries(rows).await?) {
             let (lane, mut kept) = (self.config().lane(row.lane.clone().into()), Vec::new());
             let entries = Entry::decode_all(&bytes)?;
             let before = entries.len();
@@ -154,9 +156,9 @@ impl Ops {
             }
             count += (before - kept.len()) as i64;
             match row.store {
-                Store::Parked if kept.is_empty() => tx.delete_parked(&[row.id]).await?,
+                Store::Parked if kept.is_empty() => tx.parked().delete(&[row.id]).await?,
                 Store::Receipted if kept.len() < before => {
-                    tx.rewrite_receipted(row.id, &kept).await?
+                    tx.erasure().rewrite_receipted(row.id, &kept).await?
                 }
                 _ => {}
             }

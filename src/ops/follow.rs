@@ -10,8 +10,8 @@ use chrono::{DateTime, Utc};
 
 use super::{Fate, Ops, Outcome, Result};
 use crate::broker::{Names, Outgoing, Outlet};
-use crate::ledger::Tx;
 use crate::ledger::lanes::LaneState;
+use crate::ledger::{Read, Tx};
 use crate::message::{LaneKind, LaneName};
 
 /// It stops waiting when nothing has moved for this long.
@@ -49,14 +49,14 @@ impl Ops {
             replayed.iter().map(|message| message.public_id.as_str()).collect();
         let mut tx = self.read().await?;
         let mut ends = HashMap::new();
-        for public_id in tx.parked_among(&public_ids).await? {
+        for public_id in tx.whereabouts().parked_among(&public_ids).await? {
             let detail = "a consumer's queue refuses it for now: see `flowgate outbox`";
             ends.insert(
                 public_id,
                 Fate::new(0, Outcome::Parked, "refused", Some(detail.to_owned())),
             );
         }
-        for returned in tx.returned(&public_ids, since).await? {
+        for returned in tx.whereabouts().returned(&public_ids, since).await? {
             let detail = format!("it came back as letter {}: {}", returned.letter, returned.detail);
             let fate = Fate::new(0, Outcome::DeadLetter, returned.reason.as_str(), Some(detail));
             ends.insert(returned.public_id, Fate { came_back_as: Some(returned.letter), ..fate });
@@ -77,8 +77,8 @@ impl Ops {
 
     async fn wait_until_sent(&self, replayed: &[Replayed]) -> Result<bool> {
         let now = self.read().await?.now();
-        let events = |mut tx: Tx| async move {
-            let waiting = tx.events_waiting_since(now).await?;
+        let events = |mut tx: Tx<Read>| async move {
+            let waiting = tx.whereabouts().events_waiting_since(now).await?;
             Ok(if waiting == 0 { Wait::Over } else { Wait::GoesOn(waiting) })
         };
         let has_events = replayed.iter().any(|message| message.lane == LaneName::FLOWS);
@@ -90,16 +90,16 @@ impl Ops {
             lane.kind == LaneKind::Commands
                 || replayed.iter().any(|message| message.lane == lane.name)
         };
-        let lanes = self.read().await?.lanes().await?.into_iter().filter(is_used);
+        let lanes = self.read().await?.lanes().list().await?.into_iter().filter(is_used);
         let written: &HashMap<_, _> = &lanes.map(|lane| (lane.name, lane.written)).collect();
-        let batches = |mut tx: Tx| async move {
-            let mut behind = tx.lanes().await?;
+        let batches = |mut tx: Tx<Read>| async move {
+            let mut behind = tx.lanes().list().await?;
             behind.retain(|lane| {
                 written.get(&lane.name).is_some_and(|&last| lane.checkpoint.sent < last)
             });
             Ok(if behind.is_empty() {
                 Wait::Over
-            } else if tx.live_workers().await?.is_empty() {
+            } else if tx.workers().live().await?.is_empty() {
                 Wait::Hopeless
             } else {
                 Wait::GoesOn(behind.iter().map(|lane| lane.checkpoint.sent).sum())
@@ -116,8 +116,8 @@ impl Ops {
             (self.read().await?.now(), Outlet::new(self.backend.broker.clone(), "replay"));
         let sent = outlet.send(vec![(Names::DEAD, Outgoing::tick(now))]).await;
         outlet.link().close().await;
-        let tick = |mut tx: Tx| async move {
-            let (passed, newest_letter) = tx.dead_queue_progress().await?;
+        let tick = |mut tx: Tx<Read>| async move {
+            let (passed, newest_letter) = tx.whereabouts().dead_queue_progress().await?;
             Ok(if passed >= now { Wait::Over } else { Wait::GoesOn(newest_letter) })
         };
         Ok(sent.is_ok() && self.wait_for(tick).await?)
@@ -126,7 +126,7 @@ impl Ops {
     /// False if it gave up.
     async fn wait_for<F: Future<Output = Result<Wait>>>(
         &self,
-        look: impl Fn(Tx) -> F,
+        look: impl Fn(Tx<Read>) -> F,
     ) -> Result<bool> {
         let (mut last_figure, mut moved_at) = (None, Instant::now());
         while moved_at.elapsed() < PATIENCE {

@@ -48,7 +48,9 @@ impl Ops {
         };
         let record = || async {
             let mut tx = self.write().await?;
-            tx.audit(&[Entry { what: Happening::Forgotten, about: &about, detail: None }]).await?;
+            tx.audit()
+                .add(&[Entry { what: Happening::Forgotten, about: &about, detail: None }])
+                .await?;
             commit_unless(dry_run, tx).await
         };
         persist(record).await?;
@@ -61,7 +63,7 @@ impl Ops {
         id: Option<&str>,
         dry_run: bool,
     ) -> Result<Forgotten> {
-        let lanes = self.read().await?.added_lanes().await?;
+        let lanes = self.read().await?.added_lanes().list().await?;
         if !lanes.iter().any(|added| added.name == lane && added.settings.kind == LaneKind::Plain) {
             return Err(BadRequest(format!(
                 "{lane} is not a plain lane; records are forgotten by their flow"
@@ -83,9 +85,10 @@ impl Ops {
         let keys = id.map(keys_of_item);
         let ids =
             self.forget_ids(RunName::flow_key(flow_id), None, keys.as_deref(), dry_run).await?;
-        let (runs, mut slots) = (self.read().await?.runs_with_slots(flow_id).await?, 0);
+        let (runs, mut slots) =
+            (self.read().await?.forgetting().runs_with_slots(flow_id).await?, 0);
         if let Some((id, keys)) = id.zip(keys) {
-            let audited = self.read().await?.audited_slots(flow_id, id).await?;
+            let audited = self.read().await?.forgetting().audited_slots(flow_id, id).await?;
             slots += self.forget_slots(&audited, dry_run).await?;
             for runs in runs.chunks((self.chunk_size() as usize / keys.len()).max(1)) {
                 let in_each =
@@ -113,9 +116,10 @@ impl Ops {
         while let Some(start) = &after {
             let chunk = || async {
                 let mut tx = self.write().await?;
-                let forgot = tx.forget_ids(owner, only, start, self.chunk_size()).await?;
+                let forgot =
+                    tx.forgetting().forget_ids(owner, only, start, self.chunk_size()).await?;
                 if let Some(lane) = lane {
-                    tx.renew_lane_token(lane).await?;
+                    tx.forgetting().renew_lane_token(lane).await?;
                 }
                 commit_unless(dry_run, tx).await.map(|()| forgot)
             };
@@ -129,7 +133,7 @@ impl Ops {
     async fn forget_slots(&self, names: &[SlotName], dry_run: bool) -> Result<i64> {
         let chunk = || async {
             let mut tx = self.write().await?;
-            let slots = tx.forget_slots(names).await?;
+            let slots = tx.forgetting().forget_slots(names).await?;
             commit_unless(dry_run, tx).await.map(|()| slots)
         };
         persist(chunk).await

@@ -46,8 +46,8 @@ impl Ops {
     pub async fn lanes(&self) -> Result<Vec<LaneView>> {
         let backlog = self.backlog().await?;
         let mut tx = self.read().await?;
-        let (states, rates) = (tx.lanes().await?, tx.rates().await?);
-        let (outboxes, added) = (tx.outbox_figures().await?, tx.added_lanes().await?);
+        let (states, rates) = (tx.lanes().list().await?, tx.statistics().rates().await?);
+        let (outboxes, added) = (tx.outbox().figures().await?, tx.added_lanes().list().await?);
         drop(tx);
         let mut views = Vec::new();
         for outbox in outboxes {
@@ -88,7 +88,7 @@ impl Ops {
 
     /// Each added lane, with its problem as the workers last saw it.
     pub(crate) async fn lane_problems(&self) -> Result<Vec<(String, Option<String>)>> {
-        let lanes = self.read().await?.added_lanes().await?;
+        let lanes = self.read().await?.added_lanes().list().await?;
         Ok(lanes.into_iter().map(|lane| (lane.name, lane.problem)).collect())
     }
 
@@ -112,7 +112,7 @@ impl Ops {
     }
 
     pub(super) async fn input_queues(&self) -> Vec<Queue> {
-        let stored = async { self.read().await?.outbox_figures().await };
+        let stored = async { self.read().await?.outbox().figures().await };
         let names: Vec<_> =
             match tokio::time::timeout(std::time::Duration::from_secs(1), stored).await {
                 Ok(Ok(outboxes)) => outboxes.into_iter().map(|outbox| outbox.lane).collect(),
@@ -133,7 +133,7 @@ impl Ops {
     /// What it remembers expires by itself, and its dead letters stay.
     pub async fn remove_lane(&self, name: &str, dry_run: bool) -> Result<()> {
         let (link, mut tx) = (self.backend.broker.connect("remove").await?, self.write().await?);
-        let Some(lane) = tx.lock_added_lane(name).await? else {
+        let Some(lane) = tx.added_lanes().lock(name).await? else {
             return Err(NotFound(format!("the settings have never added a lane {name}")));
         };
         if lane.is_served {
@@ -150,14 +150,14 @@ impl Ops {
         unbind(&mut tx, &link, lane.bindings.iter().rev().collect()).await?;
         self.check_empty(&mut tx, &link, &partitions).await?;
         for partition in &partitions {
-            if !tx.delete_partition(&partition.name).await? {
+            if !tx.added_lanes().delete_partition(&partition.name).await? {
                 return Err(Fault::Raced.into());
             }
             link.delete_lane_queues(partition).await?;
         }
         link.delete_lane_exchanges(&Lane { name: lane.name.into(), kind: lane.settings.kind })
             .await?;
-        tx.delete_added_lane(name).await?;
+        tx.added_lanes().delete(name).await?;
         tx.commit().await?;
         link.close().await;
         Ok(())
@@ -171,7 +171,7 @@ impl Ops {
             messages += u64::from(persist(|| link.count_surely(&queue)).await?);
             tx.keep_alive().await?;
         }
-        let outboxes = tx.outbox_figures().await?.into_iter();
+        let outboxes = tx.outbox().figures().await?.into_iter();
         let own = outboxes
             .filter(|outbox| partitions.iter().any(|partition| partition.name == outbox.lane));
         messages += own.map(|outbox| outbox.waiting().unsigned_abs()).sum::<u64>();

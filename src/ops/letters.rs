@@ -89,16 +89,16 @@ impl Ops {
         filter: &LetterFilter,
         window: Window,
     ) -> Result<Listed<LetterRow>> {
-        Ok(self.read().await?.list_letters(filter, window).await?)
+        Ok(self.read().await?.letters().list(filter, window).await?)
     }
 
     /// By reason and cause, the largest group first.
     pub async fn letter_groups(&self, filter: &LetterFilter) -> Result<Vec<LetterGroup>> {
-        Ok(self.read().await?.letter_groups(filter).await?)
+        Ok(self.read().await?.letters().groups(filter).await?)
     }
 
     pub async fn letter(&self, id: i64) -> Result<Letter> {
-        let stored = self.read().await?.load_letters(&[id]).await?.pop();
+        let stored = self.read().await?.letters().load(&[id]).await?.pop();
         stored.map(Letter::from).ok_or_else(|| no_letter(id))
     }
 
@@ -109,7 +109,7 @@ impl Ops {
                 "say which letters: by id, by a filter such as the reason, or all".to_owned(),
             ));
         }
-        let sizes = self.read().await?.letter_sizes(filter).await?;
+        let sizes = self.read().await?.letters().sizes(filter).await?;
         let mut selection = Selection { absent: filter.ids.clone(), ..Selection::default() };
         selection.absent.retain(|id| sizes.binary_search_by_key(id, |letter| letter.0).is_err());
         let mut bytes = 0;
@@ -135,7 +135,7 @@ impl Ops {
         mut each: impl FnMut(Letter) -> Result<(), E>,
     ) -> Result<(), E> {
         for chunk in &selection.chunks {
-            let load = async { self.read().await?.load_letters(chunk).await };
+            let load = async { self.read().await?.letters().load(chunk).await };
             for letter in load.await.map_err(super::Error::from)? {
                 each(letter.into())?;
             }
@@ -164,7 +164,7 @@ impl Ops {
 
     async fn discard_chunk(&self, ids: &[i64], dry_run: bool) -> crate::fault::Result<Vec<Fate>> {
         let mut tx = self.write().await?;
-        let letters = tx.lock_letters(ids).await?;
+        let letters = tx.letters().lock(ids).await?;
         let about = |letter: &StoredLetter| {
             let lane = lane_for(self.config(), &letter.row, &letter.row.routing_key);
             let origin = admission::origin(&letter.envelope, &lane, self.config());
@@ -184,8 +184,8 @@ impl Ops {
             )),
         });
         if !dry_run {
-            tx.audit(&Vec::from_iter(entries)).await?;
-            tx.delete_letters(ids).await?;
+            tx.audit().add(&Vec::from_iter(entries)).await?;
+            tx.letters().delete(ids).await?;
             tx.commit().await?;
         }
         let fate =

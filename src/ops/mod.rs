@@ -60,7 +60,7 @@ pub use crate::ledger::outbox::Settlement;
 pub use crate::ledger::parked::ParkedKey;
 pub use crate::ledger::run_lists::{Gap, RunFilter};
 pub use crate::ledger::tallies::Dimension;
-use crate::ledger::{Ledger, SchemaState, Share, Tx};
+use crate::ledger::{Ledger, Read, SchemaState, Share, Tx};
 pub use crate::ledger::{Listed, Window};
 use crate::retry::Backoff;
 use crate::rules::Span;
@@ -83,7 +83,7 @@ impl Ops {
     pub async fn connect(sources: &Sources) -> Result<Self> {
         let ledger = open_ledger(sources)?;
         ledger.schema_state().await?.check().map_err(Error::failed)?;
-        let mut rules = ledger.read().await?.stored_rules().await?;
+        let mut rules = ledger.read().await?.namespace().stored_rules().await?;
         let patterns =
             rules.pointer_mut("/cleanup/patterns").and_then(|patterns| patterns.as_array_mut());
         let workers_sweep = patterns.is_some_and(|patterns| !std::mem::take(patterns).is_empty());
@@ -112,7 +112,7 @@ impl Ops {
 
     /// Newest first, with the original of each duplicate.
     pub async fn audit(&self, filter: &AuditFilter, window: Window) -> Result<Listed<AuditRow>> {
-        Ok(self.read().await?.history(filter, window).await?)
+        Ok(self.read().await?.audit().list(filter, window).await?)
     }
 
     /// Newest first.
@@ -121,10 +121,10 @@ impl Ops {
         filter: &CommandFilter,
         window: Window,
     ) -> Result<Listed<CommandRow>> {
-        Ok(self.read().await?.list_commands(filter, window).await?)
+        Ok(self.read().await?.commands().list(filter, window).await?)
     }
 
-    async fn read(&self) -> fault::Result<Tx> {
+    async fn read(&self) -> fault::Result<Tx<Read>> {
         self.backend.ledger.read().await
     }
 

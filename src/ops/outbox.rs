@@ -41,12 +41,15 @@ pub struct LaneOutbox {
 impl Ops {
     pub async fn outbox(&self) -> Result<Vec<LaneOutbox>> {
         let mut tx = self.read().await?;
-        let workers = tx.live_workers().await?;
+        let workers = tx.workers().live().await?;
         let has_workers = workers.iter().any(|worker| worker.seconds_up > BLOCKED_AFTER_SECONDS);
-        let (mut settlements, mut lanes) = (tx.settlements().await?, Vec::new());
-        for figures in tx.outbox_figures().await? {
-            let refused =
-                if figures.parked > 0 { tx.parked_keys(&figures.lane).await? } else { Vec::new() };
+        let (mut settlements, mut lanes) = (tx.outbox().settlements().await?, Vec::new());
+        for figures in tx.outbox().figures().await? {
+            let refused = if figures.parked > 0 {
+                tx.parked().keys(&figures.lane).await?
+            } else {
+                Vec::new()
+            };
             lanes.push(LaneOutbox {
                 blocked: why_blocked(&figures, &refused, has_workers),
                 settled_by_receipt: settlements.remove(figures.lane.as_str()).unwrap_or_default(),
@@ -73,7 +76,8 @@ impl Ops {
         for lane in self.lanes_named(lane).await? {
             let resend = || async {
                 let mut tx = self.write().await?;
-                let count = tx.resend_receipted(&lane, None, since.map(|since| since.0)).await?;
+                let count =
+                    tx.outbox().resend_receipted(&lane, None, since.map(|since| since.0)).await?;
                 commit_unless(dry_run, tx).await.map(|()| count)
             };
             messages += persist(resend).await?;
@@ -85,7 +89,7 @@ impl Ops {
     pub async fn drop_parked(&self, lane: Option<&str>, key: &str, dry_run: bool) -> Result<i64> {
         let mut dropped = 0;
         for lane in self.lanes_named(lane).await? {
-            let keys = self.read().await?.parked_keys(&lane).await?;
+            let keys = self.read().await?.parked().keys(&lane).await?;
             let mut left: i64 =
                 keys.iter().filter(|parked| parked.key == key).map(|parked| parked.messages).sum();
             if dry_run {
@@ -108,7 +112,7 @@ impl Ops {
     /// All lanes, or one with all of its partitions, or one partition.
     async fn lanes_named(&self, name: Option<&str>) -> Result<Vec<LaneName>> {
         let mut lanes: Vec<_> =
-            self.read().await?.lanes().await?.into_iter().map(|lane| lane.name).collect();
+            self.read().await?.lanes().list().await?.into_iter().map(|lane| lane.name).collect();
         lanes.retain(|lane| name.is_none_or(|name| name == lane.as_str() || name == lane.whole()));
         if lanes.is_empty() {
             return Err(NotFound(format!("there is no lane {}", name.unwrap_or_default())));
@@ -118,7 +122,7 @@ impl Ops {
 
     async fn drop_chunk(&self, mut tx: Tx, lane: &LaneName, key: &str) -> fault::Result<i64> {
         let mut letters = Vec::new();
-        for row in tx.take_parked(lane, Some(key)).await? {
+        for row in tx.parked().take(lane, Some(key)).await? {
             let refusal = Refusal::new(Reason::Dropped, "an operator dropped it from the outbox");
             letters.push(Input::undelivered(
                 Entry::decode_first(&row.message)?.0,

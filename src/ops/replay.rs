@@ -92,7 +92,7 @@ impl Ops {
     ) -> fault::Result<(Vec<Fate>, Vec<Replayed>)> {
         let (backend, started) = (&self.backend, SystemTime::now());
         let mut tx = self.write().await?;
-        let letters = tx.lock_letters(ids).await?;
+        let letters = tx.letters().lock(ids).await?;
         let found: Vec<_> = letters.iter().map(|letter| letter.row.id).collect();
         let reader = Reader {
             queues: self.open_returns(&letters, how.dry_run).await?,
@@ -125,8 +125,8 @@ impl Ops {
         if how.dry_run {
             return Ok((fates, Vec::new()));
         }
-        tx.delete_letters(&done).await?;
-        tx.reword_letters(&refused).await?;
+        tx.letters().delete(&done).await?;
+        tx.letters().reword(&refused).await?;
         judged.commit(backend, tx, None, started).await?;
         Ok((fates, sent))
     }

@@ -9,8 +9,8 @@ use super::{
     BadRequest, Error, Gap, LetterFilter, Listed, NotFound, Ops, Result, RunFilter, RunState,
     Window, persist,
 };
-use crate::ledger::Tx;
 use crate::ledger::audit::{About, Entry, Happening};
+use crate::ledger::{Read, Tx};
 use crate::message::event::{Missing, Progress};
 use crate::message::{Expected, Jobs, RunName};
 use crate::outbox::Draft;
@@ -105,24 +105,31 @@ impl RunView {
     /// What keeps it from completing, a phrase each.
     pub fn blockers(&self) -> Vec<String> {
         let Some(missing) = &self.missing else { return Vec::new() };
-        let mut phrases = Vec::from_iter(missing.expected.then(|| "no total declared".to_owned()));
+        let mut phrases = Vec::new();
+        if missing.expected {
+            phrases.push("no total declared".to_owned());
+        }
         for (count, noun) in [
             (missing.records, "record"),
             (missing.pages, "page"),
             (missing.jobs, "job"),
             (missing.subflows, "subflow"),
         ] {
-            phrases.extend((count > 0).then(|| format!("{} missing", super::counted(count, noun))));
+            if count > 0 {
+                phrases.push(format!("{} missing", super::counted(count, noun)));
+            }
         }
         for (gaps, what) in [(&missing.seq_gaps, "seq"), (&missing.page_gaps, "page")] {
             let range = |&[from, to]: &[u64; 2]| {
                 if from == to { from.to_string() } else { format!("{from}-{to}") }
             };
             let mut ranges: Vec<_> = gaps.iter().take(GAPS_NAMED).map(range).collect();
-            ranges.extend((gaps.len() > ranges.len()).then(|| "…".to_owned()));
-            phrases.extend(
-                (!gaps.is_empty()).then(|| format!("{what} {} not seen", ranges.join(", "))),
-            );
+            if gaps.len() > ranges.len() {
+                ranges.push("…".to_owned());
+            }
+            if !gaps.is_empty() {
+                phrases.push(format!("{what} {} not seen", ranges.join(", ")));
+            }
         }
         phrases.extend(
             (missing.dead_letters > 0).then(|| super::counted(missing.dead_letters, "dead letter")),
@@ -139,13 +146,14 @@ impl Ops {
 
     pub async fn run(&self, name: &RunName) -> Result<RunView> {
         let mut tx = self.read().await?;
-        let run = tx.find_run(name).await?.ok_or_else(|| no_run(name))?;
-        let missing = if run.completed_at.is_none() { Some(tx.missing(&run).await?) } else { None };
+        let run = tx.runs().find(name).await?.ok_or_else(|| no_run(name))?;
+        let missing =
+            if run.completed_at.is_none() { Some(tx.runs().missing(&run).await?) } else { None };
         let subflows = list_runs(&mut tx, &RunFilter::under(name), Window::default()).await?;
         let (own, mut counts) = (LetterFilter::of_run(name), Vec::new());
         for (subflows, unnamed) in [(false, false), (true, false), (false, true)] {
             let groups =
-                tx.letter_groups(&LetterFilter { subflows, unnamed, ..own.clone() }).await?;
+                tx.letters().groups(&LetterFilter { subflows, unnamed, ..own.clone() }).await?;
             counts.push(groups.iter().map(|group| group.count).sum::<i64>());
         }
         Ok(RunView {
@@ -164,14 +172,14 @@ impl Ops {
     /// The `seq` and page numbers that a run lacks.
     pub async fn gaps(&self, name: &RunName, window: Window) -> Result<Listed<Gap>> {
         let mut tx = self.read().await?;
-        let run = tx.find_run(name).await?.ok_or_else(|| no_run(name))?;
-        Ok(tx.list_gaps(&run, window).await?)
+        let run = tx.runs().find(name).await?.ok_or_else(|| no_run(name))?;
+        Ok(tx.runs().list_gaps(&run, window).await?)
     }
 
     /// Returns once the run has completed or been closed. It need not exist yet.
     pub async fn wait(&self, name: &RunName) -> Result<RunView> {
         loop {
-            let run = self.read().await?.find_run(name).await?;
+            let run = self.read().await?.runs().find(name).await?;
             if let Some(run) = run.filter(|run| run.completed_at.or(run.closed_at).is_some()) {
                 return Ok(run.into());
             }
@@ -184,15 +192,16 @@ impl Ops {
         let key = name.key();
         let force = || async {
             let mut tx = self.write().await?;
-            let mut runs = tx.lock_existing_runs(&[key]).await?;
+            let mut runs = tx.runs().lock_existing(&[key]).await?;
             let (before, is_closed) = (runs.get(key).map(RunState::of), runs.is_closed(key));
             if is_closed || !matches!(before, Some(RunState::Open | RunState::Stalled)) {
                 return Ok(if is_closed { Some(RunState::Closed) } else { before });
             }
             runs.complete(key, true);
-            tx.save_runs(&runs).await?;
+            tx.runs().save(&runs).await?;
             let about = About::from(name.clone());
-            tx.audit(&[Entry { what: Happening::ForcedCompletion, about: &about, detail: None }])
+            tx.audit()
+                .add(&[Entry { what: Happening::ForcedCompletion, about: &about, detail: None }])
                 .await?;
             Draft::of(runs.events).commit(&self.backend, tx, None).await.map(|_| before)
         };
@@ -203,9 +212,14 @@ impl Ops {
     }
 }
 
-async fn list_runs(tx: &mut Tx, filter: &RunFilter, window: Window) -> Result<Listed<RunView>> {
-    let mut listed = tx.list_runs(filter, window).await?.map(RunView::from);
-    let counts = tx.count_letters(&Vec::from_iter(listed.rows.iter().map(|run| &run.name))).await?;
+async fn list_runs(
+    tx: &mut Tx<Read>,
+    filter: &RunFilter,
+    window: Window,
+) -> Result<Listed<RunView>> {
+    let mut listed = tx.runs().list(filter, window).await?.map(RunView::from);
+    let counts =
+        tx.letters().count(&Vec::from_iter(listed.rows.iter().map(|run| &run.name))).await?;
     for (run, count) in listed.rows.iter_mut().zip(counts) {
         if let Some(missing) = &mut run.missing {
             missing.dead_letters = count.unsigned_abs();

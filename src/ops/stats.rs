@@ -42,25 +42,29 @@ impl Ops {
     /// With only the first rows of each table.
     pub(crate) async fn stats_in_short(&self, since: Span, rows: Window) -> Result<Stats> {
         let mut tx = self.read().await?;
-        let per_day = tx.traffic(since, Span::hours(24), None).await?;
+        let per_day = tx.statistics().traffic(since, Span::hours(24), None).await?;
         let (admitted, skipped) =
-            totals(&tx.traffic(since, Span::hours(24), Some("commands")).await?);
+            totals(&tx.statistics().traffic(since, Span::hours(24), Some("commands")).await?);
         let (forwarded, duplicates) = totals(&per_day);
         Ok(Stats {
             since,
-            from: tx.start_of_period(since),
+            from: tx.statistics().start_of_period(since),
             forwarded,
             duplicates,
             commands_admitted: (admitted + skipped > 0)
                 .then(|| admitted as f64 / (admitted + skipped) as f64),
-            per_hour: tx.traffic(since, Span::hours(1), None).await?,
+            per_hour: tx.statistics().traffic(since, Span::hours(1), None).await?,
             per_day,
-            by_lane: tx.sources(Dimension::Lane, since, rows).await?.rows,
-            by_flow: tx.sources(Dimension::Flow, since, rows).await?.rows,
-            by_command_type: tx.sources(Dimension::CommandType, since, rows).await?.rows,
-            by_agent: tx.sources(Dimension::Agent, since, rows).await?.rows,
-            keys_held: tx.holdings(rows).await?.rows,
-            outstanding: tx.outstanding().await?,
+            by_lane: tx.statistics().sources(Dimension::Lane, since, rows).await?.rows,
+            by_flow: tx.statistics().sources(Dimension::Flow, since, rows).await?.rows,
+            by_command_type: tx
+                .statistics()
+                .sources(Dimension::CommandType, since, rows)
+                .await?
+                .rows,
+            by_agent: tx.statistics().sources(Dimension::Agent, since, rows).await?.rows,
+            keys_held: tx.statistics().holdings(rows).await?.rows,
+            outstanding: tx.statistics().outstanding().await?,
             cleanups: self.explained_cleanups(&mut tx, Window::first(10)).await?.rows,
         })
     }
@@ -72,16 +76,16 @@ impl Ops {
         since: Span,
         window: Window,
     ) -> Result<Listed<Source>> {
-        Ok(self.read().await?.sources(by, since, window).await?)
+        Ok(self.read().await?.statistics().sources(by, since, window).await?)
     }
 
     /// In steps of whole minutes, oldest first. Steps with no traffic are left out.
     pub async fn traffic(&self, since: Span, step: Span) -> Result<Vec<Bucket>> {
-        Ok(self.read().await?.traffic(since, step, None).await?)
+        Ok(self.read().await?.statistics().traffic(since, step, None).await?)
     }
 
     pub async fn outstanding(&self) -> Result<Outstanding> {
-        Ok(self.read().await?.outstanding().await?)
+        Ok(self.read().await?.statistics().outstanding().await?)
     }
 }
 

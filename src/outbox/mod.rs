@@ -134,7 +134,7 @@ impl Draft {
     async fn place_run_events(&mut self, tx: &mut Tx) -> Result<Vec<WaitingEvent>> {
         let mut all_lanes = Vec::new();
         if self.run_events.iter().any(|event| event.lanes.is_empty()) {
-            all_lanes = tx.flows_lanes().await?;
+            all_lanes = tx.lanes().for_flows().await?;
         }
         let mut waiting = Vec::new();
         for mut event in std::mem::take(&mut self.run_events) {
@@ -165,14 +165,14 @@ impl Draft {
         for (lane, batches) in self.batches {
             let term = owner.filter(|owner| owner.lane == lane).map(|owner| owner.term);
             let mut batches: Vec<_> = batches.into_values().collect();
-            tx.append(&lane, term, &mut batches).await?;
+            tx.outbox().append(&lane, term, &mut batches).await?;
             match term {
                 Some(_) => own_batches = batches,
                 None => wrote_elsewhere = true,
             }
         }
         if !waiting.is_empty() {
-            tx.add_waiting_events(&waiting).await?;
+            tx.waiting_events().add(&waiting).await?;
         }
         tx.commit().await?;
         if wrote_elsewhere || !waiting.is_empty() {
@@ -188,7 +188,7 @@ impl Draft {
 /// Moves waiting events whose turn has come into the outbox. False if there were none.
 pub async fn release_waiting_events(backend: &Backend) -> Result<bool> {
     let (mut tx, mut draft) = (backend.ledger.write().await?, Draft::default());
-    let events = tx.take_cleared_events().await?;
+    let events = tx.waiting_events().take_cleared().await?;
     for event in &events {
         draft.next_entry(&LaneName::FLOWS, true).extend(event);
     }

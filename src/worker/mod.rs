@@ -96,9 +96,9 @@ async fn start(worker: &Worker) -> anyhow::Result<()> {
             return Ok::<_, Fault>(Err(error));
         }
         let mut tx = ledger.write().await?;
-        tx.store_rules(config.rules()).await?;
+        tx.namespace().store_rules(config.rules()).await?;
         for (name, settings) in &config.lanes {
-            if !tx.store_lane_settings(name, settings).await? {
+            if !tx.added_lanes().store_settings(name, settings).await? {
                 return Ok(Err(anyhow::anyhow!(
                     "bad setting lanes.{name}: that lane exists with another kind; choose another name"
                 )));

@@ -107,7 +107,8 @@ async fn report(worker: &Worker) -> Result<()> {
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "worker".to_owned());
     let mut tx = worker.backend.ledger.write().await?;
     let name = format!("{host}:{}", std::process::id());
-    tx.report_worker(worker.id, &name, &worker.health.faults(), &worker.backend.config.rules())
+    tx.workers()
+        .report(worker.id, &name, &worker.health.faults(), &worker.backend.config.rules())
         .await?;
     tx.commit().await
 }
@@ -115,18 +116,21 @@ async fn report(worker: &Worker) -> Result<()> {
 async fn read(worker: &Worker) -> Result<()> {
     let mut tx = worker.backend.ledger.write().await?;
     let config = &worker.backend.config;
-    let mut roster =
-        Roster { lanes: tx.lanes().await?, witnesses: tx.witnesses().await?, ..Roster::default() };
+    let mut roster = Roster {
+        lanes: tx.lanes().list().await?,
+        witnesses: tx.broker_queues().witnesses().await?,
+        ..Roster::default()
+    };
     if !config.lanes.is_empty() {
-        roster.workers = tx.able_workers().await?;
+        roster.workers = tx.workers().able().await?;
     }
-    roster.has_waiting_events = tx.has_waiting_events().await?;
+    roster.has_waiting_events = tx.waiting_events().any().await?;
     // A worker that is not ready could not do a lane's work.
     if worker.health.problems().is_empty() {
         let served = Vec::from_iter(roster.served(config));
         let wanted = balance::to_ask(worker.id, &served, |lane| roster.able_for(lane).count());
         if !wanted.is_empty() {
-            tx.ask_for_lanes(&wanted, worker.id).await?;
+            tx.lanes().ask_for(&wanted, worker.id).await?;
         }
     }
     tx.commit().await?;

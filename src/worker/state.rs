@@ -75,7 +75,8 @@ impl Worker {
         if declared_at.is_some_and(|at| at.elapsed() < recent) {
             return Ok(());
         }
-        let was_declared = bounded(async { ledger.read().await?.was_declared().await }).await?;
+        let was_declared =
+            bounded(async { ledger.read().await?.namespace().was_declared().await }).await?;
         let link = broker.connect("declare").await?;
         for queue in Queue::BUILT_IN.map(|queue| broker.names.of_queue(&queue)) {
             if was_declared && link.inspect(&queue).await?.is_none() {
@@ -86,7 +87,7 @@ impl Worker {
         link.close().await;
         if !was_declared {
             let mut tx = ledger.write().await?;
-            tx.mark_declared().await?;
+            tx.namespace().mark_declared().await?;
             tx.commit().await?;
         }
         *declared_at = Some(Instant::now());
@@ -111,7 +112,9 @@ impl Worker {
     pub(super) async fn record_lost_queue(&self, queue: &str) -> Result<()> {
         let mut tx = self.backend.ledger.write().await?;
         let about = About { subject: Some(queue.into()), ..About::default() };
-        tx.audit(&[Entry { what: Happening::QueueLost, about: &about, detail: None }]).await?;
+        tx.audit()
+            .add(&[Entry { what: Happening::QueueLost, about: &about, detail: None }])
+            .await?;
         tx.commit().await?;
         telemetry::queue_lost(queue);
         Ok(())
@@ -121,7 +124,7 @@ impl Worker {
     pub(super) async fn sign_off(&self) {
         let tidy = async {
             let mut tx = self.backend.ledger.write().await?;
-            tx.remove_worker(self.id).await?;
+            tx.workers().remove(self.id).await?;
             tx.commit().await?;
             witnesses::delete_unused_queues(&self.backend).await
         };

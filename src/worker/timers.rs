@@ -80,8 +80,8 @@ impl Task for Timers {
 async fn tick(worker: &Worker, period: Duration) -> Result<Clock> {
     let claim = async {
         let mut tx = worker.backend.ledger.write().await?;
-        let clock = tx.clock(worker.backend.config.flows.finish_grace).await?;
-        let ticks = tx.claim_ticks(&clock, period, QUICK_POLL).await?;
+        let clock = tx.ticks().clock(worker.backend.config.flows.finish_grace).await?;
+        let ticks = tx.ticks().claim(&clock, period, QUICK_POLL).await?;
         tx.commit().await.map(|()| (clock, ticks))
     };
     let (clock, ticks) = bounded(claim).await?;
@@ -99,27 +99,30 @@ async fn tick(worker: &Worker, period: Duration) -> Result<Clock> {
 /// True if there may be more to report.
 async fn report_stalls(backend: &Backend) -> Result<bool> {
     let mut tx = backend.ledger.write().await?;
-    let idle = tx.stalling_runs(&backend.config.flows, STALL_BATCH).await?;
+    let idle = tx.runs().stalling(&backend.config.flows, STALL_BATCH).await?;
     // Finding the gaps can take a while, so it is done before the runs are locked.
     let mut reports = Vec::new();
     for run in &idle {
-        reports.push((run.name.key(), run.active_at, tx.missing(run).await?));
+        reports.push((run.name.key(), run.active_at, tx.runs().missing(run).await?));
     }
     if reports.is_empty() {
         return tx.commit().await.map(|()| false);
     }
     let keys: Vec<_> = reports.iter().map(|report| report.0).collect();
-    let mut runs = tx.lock_existing_runs(&keys).await?;
+    let mut runs = tx.runs().lock_existing(&keys).await?;
     let mut events = Vec::new();
     for (key, idle_since, missing) in reports {
         let is_closed = runs.is_closed(key);
         let still_idle = runs
             .get_mut(key)
             .filter(|run| run.active_at == idle_since && run.completed_at.is_none());
-        events
-            .extend(still_idle.and_then(|run| run.stall(missing, tx.now())).filter(|_| !is_closed));
+        if let Some(event) = still_idle.and_then(|run| run.stall(missing, tx.now()))
+            && !is_closed
+        {
+            events.push(event);
+        }
     }
-    tx.save_runs(&runs).await?;
+    tx.runs().save(&runs).await?;
     Draft::of(events).commit(backend, tx, None).await?;
     Ok(true)
 }

@@ -25,7 +25,9 @@ impl Task for Wiring {
         worker.declare(Duration::from_millis(500)).await?;
         let mut is_thorough = true;
         loop {
-            for lane in bounded(async { backend.ledger.read().await?.added_lanes().await }).await? {
+            for lane in
+                bounded(async { backend.ledger.read().await?.added_lanes().list().await }).await?
+            {
                 let problem = if backend.config.lanes.contains_key(&lane.name) {
                     wire(backend, &lane.name, is_thorough).await?
                 } else if lane.is_served {
@@ -37,7 +39,7 @@ impl Task for Wiring {
                     telemetry::lane_problem(&lane.name, problem.as_deref());
                     let store = async {
                         let mut tx = backend.ledger.write().await?;
-                        tx.store_lane_problem(&lane.name, problem.as_deref()).await?;
+                        tx.added_lanes().store_problem(&lane.name, problem.as_deref()).await?;
                         tx.commit().await
                     };
                     bounded(store).await?;

@@ -34,7 +34,7 @@ impl Task for Keeper {
             if tokio::time::timeout(CHECK_EVERY, worker.wake_keeper.notified()).await.is_err() {
                 let claim = async {
                     let mut tx = backend.ledger.write().await?;
-                    let is_ours = tx.claim_witness_check(CHECK_EVERY / 2).await?;
+                    let is_ours = tx.broker_queues().claim_witness_check(CHECK_EVERY / 2).await?;
                     tx.commit().await.map(|()| is_ours)
                 };
                 if !bounded(claim).await? {
@@ -66,7 +66,7 @@ async fn check_shared(backend: &Backend, link: &Link) -> Result<Witnesses> {
     let Backend { ledger, broker, .. } = backend;
     let load = async {
         let mut tx = ledger.read().await?;
-        Ok((tx.witnesses().await?, tx.now()))
+        Ok((tx.broker_queues().witnesses().await?, tx.now()))
     };
     let (current, now) = bounded(load).await?;
     if now < current.planted_at + REPLANT_AFTER
@@ -103,7 +103,7 @@ async fn plant_shared(backend: &Backend) -> Result<Witnesses> {
     }
     let store = async {
         let mut tx = backend.ledger.write().await?;
-        let witnesses = tx.replace_witnesses(planted).await?;
+        let witnesses = tx.broker_queues().replace_witnesses(planted).await?;
         tx.commit().await.map(|()| witnesses)
     };
     bounded(store).await
@@ -150,7 +150,8 @@ pub async fn are_intact(broker: &Broker, link: &Link, queues: &[String]) -> bool
 
 /// A queue on a dead node stays listed until the node is back.
 pub async fn delete_unused_queues(backend: &Backend) -> Result<()> {
-    let queues = bounded(async { backend.ledger.read().await?.broker_queues().await }).await?;
+    let queues =
+        bounded(async { backend.ledger.read().await?.broker_queues().list().await }).await?;
     let link = backend.inspector.get().await?;
     let delete = async |name: String| {
         Server::RabbitMq
@@ -166,7 +167,7 @@ pub async fn delete_unused_queues(backend: &Backend) -> Result<()> {
     }
     let unlist = async {
         let mut tx = backend.ledger.write().await?;
-        tx.unlist_queues(&deleted).await?;
+        tx.broker_queues().remove(&deleted).await?;
         tx.commit().await
     };
     bounded(unlist).await
@@ -175,7 +176,7 @@ pub async fn delete_unused_queues(backend: &Backend) -> Result<()> {
 async fn list(backend: &Backend, names: &[String]) -> Result<()> {
     let list = async {
         let mut tx = backend.ledger.write().await?;
-        tx.list_queues(names, None).await?;
+        tx.broker_queues().add(names, None).await?;
         tx.commit().await
     };
     bounded(list).await

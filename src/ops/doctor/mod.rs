@@ -118,7 +118,7 @@ impl Ops {
     }
 
     async fn check_postgres(&self, report: &mut Report) -> Result<()> {
-        let server = self.read().await?.durability().await?;
+        let server = self.read().await?.namespace().durability().await?;
         let found = format!(
             "{} is version {}, encoded in {}",
             self.config().database_url,
@@ -186,7 +186,7 @@ impl Ops {
     }
 
     async fn check_history(&self, report: &mut Report) -> Result<()> {
-        for lost in self.read().await?.lost_queues().await? {
+        for lost in self.read().await?.audit().lost_queues().await? {
             let detail = format!(
                 "{} was found deleted at {}",
                 lost.name.unwrap_or_default(),
@@ -213,7 +213,7 @@ impl Ops {
     }
 
     async fn check_delivery(&self, report: &mut Report) -> Result<()> {
-        let workers = self.read().await?.live_workers().await?;
+        let workers = self.read().await?.workers().live().await?;
         let consuming = either(
             !workers.is_empty(),
             format!("{} consuming", super::counted(workers.len() as u64, "worker")),
@@ -275,7 +275,7 @@ impl Ops {
         let names = &self.backend.broker.names;
         let inputs = management.input_queues(&self.input_queues().await).await?;
         policies::check(&inputs, names, management.vhost(), report);
-        let stored = async { self.read().await?.lanes().await };
+        let stored = async { self.read().await?.lanes().list().await };
         let lanes = stored.await.unwrap_or_default().into_iter().map(|state| state.lane());
         let outputs: BTreeSet<_> =
             lanes.chain([Lane::FLOWS]).map(|lane| names.of(&Names::output(&lane))).collect();

@@ -49,7 +49,7 @@ impl<'a> Progress<'a> {
     /// The same for a transaction that disposes of the batches up to `sent`.
     pub async fn commit_through(&mut self, mut tx: Tx, sent: i64) -> Result<()> {
         let checkpoint = Checkpoint { sent, ..self.now.clone() };
-        tx.save_checkpoint(self.ownership, &checkpoint).await?;
+        tx.lanes().save_checkpoint(self.ownership, &checkpoint).await?;
         tx.commit().await?;
         (self.now.sent, self.saved) = (sent, checkpoint);
         Ok(())
@@ -69,11 +69,14 @@ impl<'a> Progress<'a> {
     async fn try_to_end(&self, is_clean: bool) -> Result<()> {
         let Ownership { lane, term } = self.ownership;
         let mut tx = self.backend.ledger.write().await?;
-        match tx.save_checkpoint(self.ownership, &self.now).await {
-            Ok(()) => tx.leave_lane(self.ownership, is_clean).await?,
+        match tx.lanes().save_checkpoint(self.ownership, &self.now).await {
+            Ok(()) => tx.lanes().leave(self.ownership, is_clean).await?,
             // A successor was quicker, and may have trusted this term's receipts.
             Err(Fault::LaneLost) if self.has_unsaved_trouble() => {
-                telemetry::resending(lane, tx.resend_receipted(lane, Some(*term), None).await?);
+                telemetry::resending(
+                    lane,
+                    tx.outbox().resend_receipted(lane, Some(*term), None).await?,
+                );
             }
             Err(Fault::LaneLost) => {}
             Err(fault) => return Err(fault),

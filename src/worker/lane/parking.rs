@@ -127,7 +127,9 @@ mod tests {
         let mut counts = Vec::new();
         while counts.iter().sum::<i64>() < 100_000 {
             counts.push(parking.due(later).1[0]);
-            (0..counts[counts.len() - 1]).for_each(|_| parking.taken("k"));
+            for _ in 0..counts[counts.len() - 1] {
+                parking.taken("k");
+            }
         }
         assert!(counts[..32] == [1; 32] && counts.len() < 250, "{counts:?}");
         parking.refused("k", Instant::now());

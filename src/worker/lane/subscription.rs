@@ -112,8 +112,8 @@ impl<'a> Subscription<'a> {
             // The link was open before this check, so it dies if this worker freezes and is replaced.
             let load = async {
                 let mut tx = backend.ledger.write().await?;
-                tx.lock_lane(owner.ownership).await?.ok_or(Fault::LaneLost)?;
-                let list = tx.unacknowledged(queue).await?;
+                tx.lanes().lock(owner.ownership).await?.ok_or(Fault::LaneLost)?;
+                let list = tx.unacknowledged().load(queue).await?;
                 tx.commit().await.map(|()| list)
             };
             let stored = bounded(load).await?;
@@ -208,7 +208,7 @@ impl<'a> Subscription<'a> {
         list.batches.push(batch.clone());
         list.incomplete &= deliveries.iter().all(|seen| seen.redelivered);
         self.prune(&mut list);
-        tx.save_unacknowledged(self.queue, &list).await?;
+        tx.unacknowledged().save(self.queue, &list).await?;
         Ok((list, Taken { batch, last_tag: deliveries[deliveries.len() - 1].tag }))
     }
 
@@ -256,7 +256,7 @@ impl<'a> Subscription<'a> {
         let backend = &owner.worker.backend;
         let save = async {
             let mut tx = backend.ledger.write().await?;
-            tx.save_unacknowledged(self.queue, list).await?;
+            tx.unacknowledged().save(self.queue, list).await?;
             Draft::default().commit(backend, tx, Some(owner.ownership)).await
         };
         bounded(save).await.map(drop)

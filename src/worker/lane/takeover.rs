@@ -41,7 +41,7 @@ pub async fn take_over<'a>(
     old: &Ownership,
 ) -> Result<Option<TakenOver<'a>>> {
     let backend = &worker.backend;
-    let read_lane = async { backend.ledger.read().await?.lane(old).await };
+    let read_lane = async { backend.ledger.read().await?.lanes().get(old).await };
     let Some(seen) = bounded(read_lane).await? else { return Ok(None) };
     let old_receipts = read_receipts(link, &seen).await?;
     if matches!(old_receipts, Some(OldReceipts::InUse)) {
@@ -53,7 +53,7 @@ pub async fn take_over<'a>(
     let queue = [backend.broker.names.of(&format!("receipts.{}.{:016x}", new.lane, new.term.0))];
     let list = async {
         let mut tx = backend.ledger.write().await?;
-        tx.list_queues(&queue, Some(&new.lane)).await?;
+        tx.broker_queues().add(&queue, Some(&new.lane)).await?;
         tx.commit().await
     };
     bounded(list).await?;
@@ -66,8 +66,8 @@ pub async fn take_over<'a>(
 
     let record = async {
         let mut tx = backend.ledger.write().await?;
-        let Some(lane) = tx.lock_lane(old).await? else {
-            tx.adopt_queues(&[&queue[..], &own_witnesses].concat()).await?;
+        let Some(lane) = tx.lanes().lock(old).await? else {
+            tx.broker_queues().adopt(&[&queue[..], &own_witnesses].concat()).await?;
             return tx.commit().await.map(|()| None);
         };
         let were_intact = were_intact && lane.checkpoint.witnesses == seen.checkpoint.witnesses;
@@ -79,10 +79,10 @@ pub async fn take_over<'a>(
             _ => None,
         };
         let checkpoint = Checkpoint { sent, trouble, witnesses: own_witnesses.clone() };
-        tx.take_lane(&new, worker.id, &queue[0]).await?;
-        tx.save_checkpoint(&new, &checkpoint).await?;
-        tx.adopt_queues(&[&queue[..], &own_witnesses].concat()).await?;
-        let listed = tx.broker_queues().await?;
+        tx.lanes().take(&new, worker.id, &queue[0]).await?;
+        tx.lanes().save_checkpoint(&new, &checkpoint).await?;
+        tx.broker_queues().adopt(&[&queue[..], &own_witnesses].concat()).await?;
+        let listed = tx.broker_queues().list().await?;
         tx.commit().await.map(|()| Some((checkpoint, outcome, listed)))
     };
     let Some((checkpoint, outcome, listed)) = bounded(record).await? else { return Ok(None) };
@@ -148,7 +148,8 @@ async fn settle_by_receipt(tx: &mut Tx, lane: &LaneState, receipts: &[Receipt]) 
         receipts.iter().filter_map(position_of).filter(|&at| sent < at && at <= lane.written);
     let Some(position) = unsent.max() else { return Ok(sent) };
 
-    let batch = tx.batches_after(&lane.name, position - 1, 1).await?.pop().ok_or(Fault::Raced)?;
+    let batch =
+        tx.outbox().batches_after(&lane.name, position - 1, 1).await?.pop().ok_or(Fault::Raced)?;
     let (entries, encoded): (Vec<_>, Vec<_>) =
         Entry::decode_all(&batch.messages)?.into_iter().unzip();
     let index_of = |receipt: &Receipt| {
@@ -156,10 +157,10 @@ async fn settle_by_receipt(tx: &mut Tx, lane: &LaneState, receipts: &[Receipt]) 
     };
     let of_batch = receipts.iter().filter(|receipt| position_of(receipt) == Some(position));
     let taken = of_batch.filter_map(index_of).max().map_or(0, |last| last + 1);
-    tx.list_receipted(&old, position, &encoded[..taken]).await?;
+    tx.outbox().list_receipted(&old, position, &encoded[..taken]).await?;
     if taken == encoded.len() {
         return Ok(position);
     }
-    tx.rewrite_batch(&lane.name, position, &encoded[taken..]).await?;
+    tx.outbox().rewrite_batch(&lane.name, position, &encoded[taken..]).await?;
     Ok(position - 1)
 }

@@ -24,7 +24,9 @@ const SILENCE: Duration = Duration::from_millis(300);
 
 pub async fn empty_holding_queues(owner: &Owner<'_>) -> Result<()> {
     let (ledger, lane) = (&owner.worker.backend.ledger, &owner.ownership.lane);
-    for queue in bounded(async { ledger.read().await?.holding_queues(lane).await }).await? {
+    for queue in
+        bounded(async { ledger.read().await?.upgrade().holding_queues(lane).await }).await?
+    {
         while !is_empty(owner, &queue).await? {
             if owner.ending.is_cancelled() {
                 return Ok(());
@@ -33,7 +35,7 @@ pub async fn empty_holding_queues(owner: &Owner<'_>) -> Result<()> {
         }
         let record = async {
             let mut tx = ledger.write().await?;
-            tx.holding_queue_emptied(&queue.name).await?;
+            tx.upgrade().holding_queue_emptied(&queue.name).await?;
             tx.commit().await
         };
         bounded(record).await?;
@@ -65,7 +67,9 @@ async fn move_messages(owner: &Owner<'_>, queue: &HoldingQueue) -> Result<()> {
             let mut tx = backend.ledger.write().await?;
             let (outputs, letters) = sort(owner, &mut tx, queue, &batch).await?;
             let mut judged = admission::judge(backend, &mut tx, &letters).await?;
-            outputs.into_iter().for_each(|output| judged.draft.add(output));
+            for output in outputs {
+                judged.draft.add(output);
+            }
             let recorded = subscription.record(&mut tx, &unacknowledged, &seen).await?;
             // The sender reads them back, at its own pace.
             judged.commit(backend, tx, Some(owner.ownership), SystemTime::now()).await?;
@@ -87,7 +91,8 @@ async fn sort<'a>(
     batch: &'a [Delivery],
 ) -> Result<(Vec<Output<'a>>, Vec<Input>)> {
     let stamp = |delivery: &Delivery| delivery.envelope.batch()?.parse::<Uuid>().ok();
-    let committed = tx.committed_stamps(&Vec::from_iter(batch.iter().filter_map(stamp))).await?;
+    let committed =
+        tx.upgrade().committed_stamps(&Vec::from_iter(batch.iter().filter_map(stamp))).await?;
     // A stamp begins with its time in milliseconds.
     let is_on_record =
         |stamp: Uuid| (stamp.as_u128() >> 80) as i64 > queue.horizon.timestamp_millis();

@@ -155,8 +155,9 @@ impl<'a> Sender<'a> {
         };
         if has_gap {
             let ledger = &self.worker.backend.ledger;
-            let read =
-                async { ledger.read().await?.batches_after(lane, position, ROUND_BYTES).await };
+            let read = async {
+                ledger.read().await?.outbox().batches_after(lane, position, ROUND_BYTES).await
+            };
             for batch in bounded(read).await?.into_iter().rev() {
                 if first_in_memory.is_none_or(|first| batch.position < first) {
                     self.handed.ready.push_front(batch);
@@ -196,7 +197,7 @@ impl<'a> Sender<'a> {
         .await?;
         let adopt = async {
             let mut tx = backend.ledger.write().await?;
-            tx.adopt_queues(&queues).await?;
+            tx.broker_queues().adopt(&queues).await?;
             self.progress.now.witnesses = queues;
             self.progress.commit(tx).await
         };

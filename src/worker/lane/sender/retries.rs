@@ -30,7 +30,7 @@ impl Sender<'_> {
                 break;
             }
             let (ledger, lane) = (&self.worker.backend.ledger, &self.ownership.lane);
-            let read = async { ledger.read().await?.first_parked(lane, &keys, &counts).await };
+            let read = async { ledger.read().await?.parked().first(lane, &keys, &counts).await };
             self.try_again(&keys, &bounded(read).await?).await?;
         }
         Ok(())
@@ -73,8 +73,8 @@ impl Sender<'_> {
         }
         let record = async {
             let mut tx = ledger.write().await?;
-            tx.delete_parked(&done).await?;
-            let left = tx.keys_left(lane, keys).await?;
+            tx.parked().delete(&done).await?;
+            let left = tx.parked().keys_left(lane, keys).await?;
             self.commit_with_letters(tx, &letters).await.map(|()| left)
         };
         let left = bounded(record).await?;
@@ -91,11 +91,11 @@ impl Sender<'_> {
         let lane = &self.ownership.lane;
         let mut tx = self.worker.backend.ledger.write().await?;
         let mut letters = Vec::new();
-        for row in tx.take_parked(lane, None).await? {
+        for row in tx.parked().take(lane, None).await? {
             letters.push(self.expired(Entry::decode_first(&row.message)?.0));
         }
-        tx.release_parked_events(lane).await?;
-        self.parking.refresh(&tx.parked_keys(lane).await?);
+        tx.parked().release_events(lane).await?;
+        self.parking.refresh(&tx.parked().keys(lane).await?);
         self.commit_with_letters(tx, &letters).await?;
         self.review_at = (!self.parking.is_empty()).then(|| Instant::now() + REVIEW_EVERY);
         Ok(())

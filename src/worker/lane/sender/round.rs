@@ -81,7 +81,7 @@ impl Sender<'_> {
         let mut held_runs = HashSet::new();
         if round[0].is_events && !self.parking.is_empty() {
             let runs: Vec<RunKey> = unsent.iter().filter_map(|unsent| unsent.entry.run).collect();
-            held_runs = ledger.read().await?.runs_with_parked(&runs).await?;
+            held_runs = ledger.read().await?.parked().runs(&runs).await?;
         }
         let (mut going, mut aside) = (Vec::with_capacity(unsent.len()), SetAside::default());
         for unsent in unsent {
@@ -108,7 +108,7 @@ impl Sender<'_> {
             let left = going.iter().filter(|unsent| unsent.batch == index);
             let left: Vec<_> = left.map(|unsent| unsent.encoded).collect();
             if left.len() != batch.count as usize {
-                tx.rewrite_batch(lane, batch.position, &left).await?;
+                tx.outbox().rewrite_batch(lane, batch.position, &left).await?;
             }
         }
         self.commit_with_letters(tx, &aside.expired).await?;
@@ -132,7 +132,10 @@ impl Sender<'_> {
             }
         }
         if is_first {
-            telemetry::resending(lane, tx.resend_receipted(lane, None, Some(SAME_REFUSAL)).await?);
+            telemetry::resending(
+                lane,
+                tx.outbox().resend_receipted(lane, None, Some(SAME_REFUSAL)).await?,
+            );
         }
         self.progress.commit_through(tx, last).await
     }
@@ -142,12 +145,14 @@ impl Sender<'_> {
             return Ok(());
         }
         let was_full = self.parking.is_full();
-        messages.iter().for_each(|message| self.parking.add(message));
+        for message in messages {
+            self.parking.add(message);
+        }
         self.review_at.get_or_insert_with(|| Instant::now() + super::retries::REVIEW_EVERY);
         if self.parking.is_full() && !was_full {
             telemetry::parking_full(&self.ownership.lane);
         }
-        tx.park(&self.ownership.lane, messages).await
+        tx.parked().add(&self.ownership.lane, messages).await
     }
 
     pub(super) fn expired(&self, entry: Entry<'_>) -> Input {
