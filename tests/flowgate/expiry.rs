@@ -71,8 +71,14 @@ async fn one_worker_expires_at_a_time_and_another_takes_over_from_a_dead_one() {
         "UPDATE expiry SET holder = gen_random_uuid(), held_until = now() + interval '1 hour'",
     )
     .await;
+    gate.sql(
+        "CREATE SEQUENCE tries;
+        CREATE FUNCTION count_try() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM nextval('tries'); RETURN NULL; END $$;
+        CREATE TRIGGER count_try AFTER UPDATE ON expiry EXECUTE FUNCTION count_try()",
+    )
+    .await;
     gate.add_worker().await;
-    pause(500).await;
+    until("three tries", async || gate.count("tries WHERE last_value >= 3").await == 1).await;
     assert_eq!(gate.count("audit").await, 1000);
     gate.sql("UPDATE expiry SET held_until = now()").await;
     until("the expiry", async || gate.count("audit").await == 720).await;

@@ -46,10 +46,14 @@ async fn a_successor_that_has_read_the_receipts_keeps_others_out() {
     broker.arm(Trap { after: &[b"send flows", b"x-max-length"], arrives: true });
     let slow = gate.spawn(&[(BROKER, &broker.url)]);
     broker.sprung().await;
-    gate.workers.lock().unwrap().push(gate.spawn(&[]));
-    pause(1500).await;
+    // A rival that took the lane would have done so before it named a receipt queue this often.
+    let rivals_broker = Proxy::to(&gate.env[BROKER]).await;
+    rivals_broker.arm(Trap { after: &[b"receipts.flows" as &[u8]; 8], arrives: false });
+    gate.workers.lock().unwrap().push(gate.spawn(&[(BROKER, &rivals_broker.url)]));
+    rivals_broker.sprung().await;
     slow.kill();
     broker.cut();
+    rivals_broker.cut();
     let out = gate.output().await;
     assert_eq!(gate.less_repeats_of_an_old_broker(out).await.len(), 1);
 }

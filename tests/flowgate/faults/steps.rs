@@ -5,6 +5,15 @@ use serde_json::json;
 use super::*;
 use crate::rig::*;
 
+/// One of the ledger's statements, by its file, so that a step does not depend on how it is worded.
+macro_rules! statement {
+    ($name:literal) => {
+        include_bytes!(concat!("../../../src/ledger/sql/", $name, ".sql"))
+    };
+}
+
+const CHECKPOINT: &[u8] = statement!("lanes/save");
+
 type Step = (&'static str, &'static [&'static [u8]]);
 
 /// Each step twice: stopped before its request reaches the server, and stopped after.
@@ -27,13 +36,13 @@ async fn assert_exact_after(kills: impl AsyncFnOnce(&Rig)) {
 async fn a_kill_at_each_step_of_admitting_and_sending() {
     let steps: &[Step] = &[
         (REDIS, &[b"\r\nPX\r\n"]),
-        (DATABASE, &[b"INSERT INTO slots"]),
-        (DATABASE, &[b"INSERT INTO memory"]),
-        (DATABASE, &[b"INSERT INTO commands"]),
-        (DATABASE, &[b"INSERT INTO audit"]),
-        (DATABASE, &[b"INSERT INTO slots", b"INSERT INTO outbox"]),
-        (DATABASE, &[b"INSERT INTO slots", COMMIT]),
-        (DATABASE, &[b"INSERT INTO commands", COMMIT]),
+        (DATABASE, &[statement!("slots/write")]),
+        (DATABASE, &[statement!("memory/write")]),
+        (DATABASE, &[statement!("commands/save")]),
+        (DATABASE, &[statement!("audit/add")]),
+        (DATABASE, &[statement!("slots/write"), statement!("outbox/append")]),
+        (DATABASE, &[statement!("slots/write"), COMMIT]),
+        (DATABASE, &[statement!("commands/save"), COMMIT]),
         (REDIS, &[b"KEEPTTL"]),
         (BROKER, &[b" flows", b"\x02fg", ACK]),
         (BROKER, &[b" commands", b"\x02fg", ACK]),
@@ -42,8 +51,8 @@ async fn a_kill_at_each_step_of_admitting_and_sending() {
         (BROKER, &[b"send commands", b"command.request"]),
         (BROKER, &[b"send commands", b"command.skipped"]),
         // A takeover stores a checkpoint too, so each of these waits for a third.
-        (DATABASE, &[b"DELETE FROM outbox" as &[u8]; 3]),
-        (DATABASE, &[b"DELETE FROM outbox", b"DELETE FROM outbox", b"DELETE FROM outbox", COMMIT]),
+        (DATABASE, &[CHECKPOINT; 3]),
+        (DATABASE, &[CHECKPOINT, CHECKPOINT, CHECKPOINT, COMMIT]),
     ];
     assert_exact_after(async |gate| {
         for (server, trap) in both_sides(steps) {
@@ -59,11 +68,11 @@ async fn a_kill_at_each_step_of_a_takeover() {
         (BROKER, &[b"send flows", b"successor"]),
         (BROKER, &[b"send flows", b"x-flowgate-marker"]),
         (BROKER, &[b"send flows", b"x-flowgate-marker", ACK]),
-        (DATABASE, &[b"INSERT INTO broker_queues", b"receipts.flows", COMMIT]),
+        (DATABASE, &[statement!("broker_queues/list"), b"receipts.flows", COMMIT]),
         (BROKER, &[b"send flows", b"x-max-length"]),
         (BROKER, &[b"send flows", b"\x05owner"]),
-        (DATABASE, &[b"SET owner = $2", b"receipts.flows"]),
-        (DATABASE, &[b"SET owner = $2", b"receipts.flows", COMMIT]),
+        (DATABASE, &[statement!("lanes/take"), b"receipts.flows"]),
+        (DATABASE, &[statement!("lanes/take"), b"receipts.flows", COMMIT]),
         (BROKER, &[b"send flows", UNBIND]),
         (BROKER, &[b"send flows", UNBIND, BIND]),
         (BROKER, &[DELETE, b"receipts.flows"]),
@@ -83,9 +92,9 @@ async fn a_kill_at_each_step_of_a_takeover() {
 #[tokio::test]
 async fn a_kill_at_each_step_of_a_replay() {
     let steps: &[Step] = &[
-        (DATABASE, &[b"ORDER BY id FOR UPDATE"]),
-        (DATABASE, &[b"DELETE FROM dead_letters"]),
-        (DATABASE, &[b"INSERT INTO outbox"]),
+        (DATABASE, &[statement!("letters/lock")]),
+        (DATABASE, &[statement!("letters/delete")]),
+        (DATABASE, &[statement!("outbox/append")]),
         (DATABASE, &[COMMIT]),
     ];
     let gate = Rig::start().await;
@@ -106,15 +115,15 @@ async fn a_kill_at_each_step_of_a_replay() {
 #[tokio::test]
 async fn a_kill_at_each_step_of_a_cleanup() {
     let steps: &[Step] = &[
-        (DATABASE, &[b"INSERT INTO cleanups", COMMIT]),
+        (DATABASE, &[statement!("cleanups/request_flow"), COMMIT]),
         (BROKER, &[b" cleanup", ACK]),
         (BROKER, &[b"flow.completed"]),
-        (DATABASE, &[b"cleanup = request", COMMIT]),
+        (DATABASE, &[statement!("cleanups/close_runs"), COMMIT]),
         (REDIS, &[b"UNLINK"]),
-        (DATABASE, &[b"DELETE FROM slots", COMMIT]),
-        (DATABASE, &[b"DELETE FROM memory", COMMIT]),
+        (DATABASE, &[statement!("slots/purge"), COMMIT]),
+        (DATABASE, &[statement!("memory/forget"), COMMIT]),
         (BROKER, &[b"flow.cleaned"]),
-        (DATABASE, &[b"SET finished_at", COMMIT]),
+        (DATABASE, &[statement!("cleanups/finish"), COMMIT]),
     ];
     let gate = Rig::idle(&[("FLOWS__FINISH_GRACE", "0s"), ("CLEANUP__BATCH_SIZE", "2")]).await;
     for (n, (server, trap)) in both_sides(steps).enumerate() {

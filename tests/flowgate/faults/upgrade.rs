@@ -129,6 +129,7 @@ async fn what_it_admitted_and_did_not_acknowledge_is_not_forwarded_again() {
 #[tokio::test]
 async fn nothing_is_lost_or_repeated_if_it_was_killed_mid_batch_and_its_successor_too() {
     for (server, trap) in [
+        // The released binary never changes, and nor does the wording of its statements.
         (DATABASE, Trap { after: &[b"INSERT INTO slots", COMMIT], arrives: false }),
         (DATABASE, Trap { after: &[b"INSERT INTO slots", COMMIT], arrives: true }),
     ] {

@@ -109,7 +109,6 @@ async fn twenty_five_kills_with_the_same_messages_prefetched() {
 }
 
 #[tokio::test]
-#[ignore = "long: make chaos"]
 async fn the_others_go_on_while_a_worker_is_frozen() {
     let gate = two_workers(&[]).await;
     let frozen = gate.worker();
@@ -119,7 +118,8 @@ async fn the_others_go_on_while_a_worker_is_frozen() {
         let frozen_at = std::time::Instant::now();
         until("doctor to fail", is_loud).await;
         assert!(frozen_at.elapsed().as_secs() < 10);
-        tokio::join!(pause(25_000), work_goes_on(&gate));
+        until("the lanes to be taken from it", async || !is_loud().await).await;
+        work_goes_on(&gate).await;
         frozen.signal("CONT");
         frozen.ready().await;
     };

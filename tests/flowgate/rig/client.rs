@@ -127,8 +127,16 @@ impl Amqp {
         self.channel().await.queue_delete(queue.into(), Default::default()).await.unwrap();
     }
 
+    /// A purge spares what a consumer holds, so this first waits for the broker to see the last one go.
     pub async fn purge(&self, queue: &str) {
-        self.channel().await.queue_purge(queue.into(), Default::default()).await.unwrap();
+        let channel = self.channel().await;
+        let passive = QueueDeclareOptions { passive: true, ..Default::default() };
+        super::until("the consumers to go", async || {
+            let found = channel.queue_declare(queue.into(), passive, Default::default()).await;
+            found.unwrap().consumer_count() == 0
+        })
+        .await;
+        channel.queue_purge(queue.into(), Default::default()).await.unwrap();
     }
 
     pub async fn fanout(&self, exchange: &str) {
