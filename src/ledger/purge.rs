@@ -99,17 +99,10 @@ impl<Access> PurgeStore<'_, Access> {
 
 impl PurgeStore<'_, Write> {
     /// Closed runs that still have rows, smallest first so that none waits behind a huge one.
-    /// Closes a share of their subflows too. Empty if another worker is purging.
+    /// Empty if another worker is purging.
     pub async fn runs_to_purge(self, only: Option<&[i64]>) -> Result<Vec<Uuid>> {
-        let keys = query_file_scalar!("src/ledger/sql/runs/to_purge.sql", only)
-            .fetch_all(self.tx.sql())
-            .await?;
-        if !keys.is_empty() {
-            query_file!("src/ledger/sql/runs/close_subflows.sql", &keys)
-                .execute(self.tx.sql())
-                .await?;
-        }
-        Ok(keys)
+        let select = query_file_scalar!("src/ledger/sql/runs/to_purge.sql", only);
+        Ok(select.fetch_all(self.tx.sql()).await?)
     }
 
     /// Deletes up to `limit` rows, from the first runs first.
@@ -119,6 +112,7 @@ impl PurgeStore<'_, Write> {
     }
 
     /// Adds a chunk's figures to its runs, and marks those that are now empty as purged.
+    /// Closes a share of their subflows too.
     pub async fn count_purged(
         self,
         runs: &[Uuid],
@@ -126,6 +120,7 @@ impl PurgeStore<'_, Write> {
         keys_deleted: &[i64],
         error: Option<String>,
     ) -> Result<()> {
+        query_file!("src/ledger/sql/runs/close_subflows.sql", runs).execute(self.tx.sql()).await?;
         query_file!(
             "src/ledger/sql/runs/count_purged.sql",
             runs,
