@@ -10,8 +10,9 @@ demo: build ## Send a run through two workers, kill one, and count what comes ou
 run: build ## Keep a worker and its servers up until Ctrl-C
 	@$(SERVERS) scripts/run-worker $(FLOWGATE)
 
+# The tests mostly wait, so more of them run at once than a small machine has cores.
 test: released ## Every test but the long fault tests
-	$(SERVERS) cargo test --locked
+	$(SERVERS) cargo test --locked -- --test-threads 5
 
 CHAOS = cargo test --locked --release --test flowgate -- --include-ignored --nocapture --test-threads 1
 chaos: released ## Every fault test, with 1,000 kills; then worker kills on Debian's RabbitMQ 3.10
