@@ -1,7 +1,8 @@
 //! Messages published with confirms.
 
+use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesOrdered;
-use futures_util::{Stream, TryStreamExt};
+use futures_util::{FutureExt, TryStreamExt};
 use lapin::Confirmation;
 use lapin::options::{BasicPublishOptions, ConfirmSelectOptions};
 
@@ -37,14 +38,13 @@ impl Outlet {
         if link.is_blocked() {
             return Err(Fault::alarm());
         }
-        let (exchanges, messages): (Vec<_>, Vec<_>) = messages
-            .into_iter()
-            .map(|(exchange, message)| (link.names.of(exchange), message))
-            .unzip();
         let send = async {
             link.ask_for_confirms().await?;
-            let messages = exchanges.iter().map(String::as_str).zip(messages);
-            link.publish(messages).try_collect::<Vec<_>>().await
+            let mut unconfirmed = FuturesOrdered::new();
+            for (exchange, message) in messages {
+                unconfirmed.push_back(link.publish_one(&link.names.of(exchange), message));
+            }
+            unconfirmed.try_collect::<Vec<_>>().await
         };
         match Server::RabbitMq.within(CALL_TIMEOUT / 2, send).await {
             Ok(confirms) if confirms.contains(&Confirm::Refused) => Ok(Confirm::Refused),
@@ -67,34 +67,30 @@ impl Link {
         Server::RabbitMq.within(CALL_TIMEOUT, select).await
     }
 
-    /// Publishes each message to an exchange, in order, and yields their confirms in that order.
-    ///
-    /// A publish queues its frames when it is first polled. All are polled before any is waited
-    /// for, which lets lapin fill its socket writes.
-    pub(super) fn publish<'a>(
-        &'a self,
-        messages: impl Iterator<Item = (&'a str, Outgoing<'a>)>,
-    ) -> impl Stream<Item = Result<Confirm>> + Unpin {
-        let publish = |(exchange, message)| self.publish_one(exchange, message);
-        messages.map(publish).collect::<FuturesOrdered<_>>()
-    }
-
-    pub(super) async fn publish_one(
+    /// The message's frames are queued when the future is first polled. Polling many before any is
+    /// waited for lets lapin fill its socket writes.
+    pub(super) fn publish_one(
         &self,
         exchange: &str,
         mut message: Outgoing<'_>,
-    ) -> Result<Confirm> {
-        let options = BasicPublishOptions { mandatory: true, immediate: false };
-        let (key, properties) = (short(&message.routing_key), message.take_properties());
-        let written =
-            self.channel.basic_publish(exchange.into(), key, options, &message.body, properties);
-        match written.await?.await? {
-            Confirmation::Ack(None) => Ok(Confirm::Taken),
-            // lapin may pin a return on the wrong confirm, so any return must fail them all.
-            Confirmation::Ack(Some(_)) => {
-                Err(Server::RabbitMq.away(format_args!("no queue is bound to {exchange}")))
+    ) -> BoxFuture<'_, Result<Confirm>> {
+        let (exchange, key) = (short(exchange), short(&message.routing_key));
+        let (properties, body) = (message.take_properties(), message.body.into_owned());
+        let confirmed = async move {
+            let options = BasicPublishOptions { mandatory: true, immediate: false };
+            let written =
+                self.channel.basic_publish(exchange, key, options, &body, properties).await?;
+            drop(body);
+            match written.await? {
+                Confirmation::Ack(None) => Ok(Confirm::Taken),
+                // lapin may pin a return on an earlier confirm, so a return must fail all after it.
+                Confirmation::Ack(Some(returned)) => {
+                    let exchange = &returned.delivery.exchange;
+                    Err(Server::RabbitMq.away(format_args!("no queue is bound to {exchange}")))
+                }
+                Confirmation::Nack(_) | Confirmation::NotRequested => Ok(Confirm::Refused),
             }
-            Confirmation::Nack(_) | Confirmation::NotRequested => Ok(Confirm::Refused),
-        }
+        };
+        confirmed.boxed()
     }
 }

@@ -3,8 +3,9 @@
 //! A lane's exchange is a fanout that leads both onward and to its owner's receipt queue. The broker
 //! routes a message to both in one step, so the last receipt is the last message that it took.
 
+use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesOrdered;
-use futures_util::{FutureExt, Stream, StreamExt};
+use futures_util::{FutureExt, StreamExt};
 use lapin::options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions};
 use lapin::protocol::AMQPSoftError;
 use lapin::types::{AMQPValue, FieldTable};
@@ -78,6 +79,8 @@ pub struct LaneOutlet<'a> {
     consumer: Consumer,
     held_tag: Option<u64>,
     exchanges: Exchanges,
+    /// A publish queues its frames when it is first polled, and these are first polled in order.
+    unconfirmed: FuturesOrdered<BoxFuture<'a, Result<Confirm>>>,
 }
 
 /// Full names.
@@ -108,6 +111,7 @@ impl Link {
             lane: lane.name.clone(),
             queue: queue.to_owned(),
             held_tag: None,
+            unconfirmed: FuturesOrdered::new(),
             exchanges: Exchanges {
                 exact: self.names.of(&Names::send(&lane.name)),
                 direct: self.names.of(&Names::output(lane)),
@@ -188,38 +192,26 @@ impl Link {
     }
 }
 
-impl LaneOutlet<'_> {
+impl<'a> LaneOutlet<'a> {
     pub fn queue(&self) -> &str {
         &self.queue
     }
 
-    pub fn link(&self) -> &Link {
+    pub fn link(&self) -> &'a Link {
         self.link
     }
 
     /// From here on the lane's messages leave receipts.
-    pub async fn bind(&self) -> Result<()> {
+    pub async fn bind(&mut self) -> Result<()> {
         for exchange in Names::receipted(&self.lane) {
             self.link.bind(&self.queue, &exchange, "", FieldTable::default()).await?;
         }
         Ok(())
     }
 
-    /// Publishes in order, each under its batch's name, and yields the confirms in that order.
-    pub fn send<'m>(
-        &'m self,
-        messages: impl Iterator<Item = (Route, &'m str, Outgoing<'m>)>,
-    ) -> impl Stream<Item = Result<Confirm>> + Unpin {
-        let send = |(route, batch, message)| self.send_one(route, batch, message);
-        messages.map(send).collect::<FuturesOrdered<_>>()
-    }
-
-    async fn send_one(
-        &self,
-        route: Route,
-        batch: &str,
-        mut message: Outgoing<'_>,
-    ) -> Result<Confirm> {
+    /// Puts a message behind those given so far, under its batch's name. They go out while
+    /// [`next_confirm`](Self::next_confirm) is awaited.
+    pub fn publish(&mut self, route: Route, batch: &str, mut message: Outgoing<'_>) {
         let exchange = match route {
             Route::Exact => &self.exchanges.exact,
             Route::Direct => &self.exchanges.direct,
@@ -227,7 +219,7 @@ impl LaneOutlet<'_> {
         };
         message.set(BATCH_HEADER, batch);
         if route == Route::Direct || message.expiration().is_none() {
-            return self.link.publish_one(exchange, message).await;
+            return self.unconfirmed.push_back(self.link.publish_one(exchange, message));
         }
         // Its receipt expires with it, so a bare one follows.
         let mut receipt = Outgoing::json(&self.queue, &[][..]);
@@ -239,7 +231,15 @@ impl LaneOutlet<'_> {
             self.link.publish_one(exchange, message),
             self.link.publish_one(&self.exchanges.notes, receipt),
         );
-        Ok(Box::pin(both).await?.0)
+        self.unconfirmed.push_back(async { Ok(both.await?.0) }.boxed());
+    }
+
+    /// The answer to the oldest message that has had none. It is safe to cancel.
+    pub async fn next_confirm(&mut self) -> Result<Confirm> {
+        match self.unconfirmed.next().await {
+            Some(confirm) => confirm,
+            None => std::future::pending().await,
+        }
     }
 
     /// Returns when the receipt queue is no longer ours. Others then take this owner for dead.

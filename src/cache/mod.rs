@@ -14,6 +14,7 @@ mod sweep_plan;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use redis::{Pipeline, Value};
 use tokio::sync::Mutex;
 use uuid::Uuid;
@@ -144,8 +145,10 @@ impl Cache {
             let known = self.state.lock().await.connection.clone();
             let mut connection = match known {
                 Some(connection) => connection,
+                // Boxed, since its type is nested too deep for the compiler to see through.
                 None => {
                     Connection::open(&self.config.redis_url, None, self.config.ca_pem.as_deref())
+                        .boxed()
                         .await?
                 }
             };

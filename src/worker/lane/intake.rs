@@ -19,7 +19,7 @@ use crate::message::{Encoding, Identifiable, Message, Queue, Reason, Refusal};
 use crate::retry::Backoff;
 use crate::telemetry;
 
-const BATCH_SIZE: usize = 1200;
+const BATCH_SIZE: usize = 2000;
 /// A batch that is being admitted, one that has been read, and one on its way. It must never
 /// shrink: see `Link::subscribe`.
 const PREFETCH: u16 = 3 * BATCH_SIZE as u16;
@@ -129,7 +129,7 @@ impl Intake {
                 batch = inbox.next_batch(BATCH_SIZE) => batch?,
                 () = to_admit.closed() => break,
             };
-            if batch.len() > BATCH_SIZE / 4 {
+            if batch.len() > BATCH_SIZE / 6 {
                 backend.note_full_batch();
             }
             let started = SystemTime::now();

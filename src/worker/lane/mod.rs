@@ -87,14 +87,15 @@ impl LaneTask {
         stop: &CancellationToken,
     ) -> Result<()> {
         let take_over = takeover::take_over(worker, link, &self.lane, vacant);
-        let Some(Some(taken)) = stop.run_until_cancelled(take_over).await.transpose()? else {
+        let Some(Some(TakenOver { ownership, outlet, checkpoint, witnesses })) =
+            stop.run_until_cancelled(take_over).await.transpose()?
+        else {
             // Another worker was quicker. The next roster says so.
             link.close().await;
             stop.run_until_cancelled(worker.roster.subscribe().changed()).await;
             return Ok(());
         };
         worker.health.clear(&self.name);
-        let TakenOver { ownership, outlet, checkpoint, witnesses } = taken;
         let (to_sender, handed) = hand_off();
         let mut sender = Sender::new(worker, &ownership, outlet, handed, checkpoint, witnesses);
         let ending = stop.child_token();

@@ -58,7 +58,7 @@ pub async fn take_over<'a>(
     };
     bounded(list).await?;
     link.declare_sending(lane).await?;
-    let outlet = link.open_receipts(lane, &queue[0]).await?;
+    let mut outlet = link.open_receipts(lane, &queue[0]).await?;
     let shared = witnesses::shared(worker, link).await?;
     let own_witnesses = witnesses::for_sender(backend, link, &shared, &[]).await?;
     let were_intact =

@@ -9,7 +9,11 @@ use crate::broker::Charge;
 use crate::ledger::outbox::Batch;
 
 /// Admitted transactions that may wait for the sender. Beyond that the backlog stays in the input.
-const AHEAD_OF_SENDER: usize = 2;
+const AHEAD_OF_SENDER: usize = 1;
+
+/// A round stops growing at either. A fault of the broker can repeat about three rounds.
+const ROUND_MESSAGES: i32 = 600;
+pub const ROUND_BYTES: usize = 4 << 20;
 
 /// One transaction's batches, with their share of the worker's memory.
 pub type Admitted = (Vec<Batch>, Arc<Charge>);
@@ -58,8 +62,39 @@ impl Handed {
         }
     }
 
+    /// Whether waiting in [`receive`](Self::receive) could bring the next batch.
+    pub fn may_receive_more(&self) -> bool {
+        self.ready.is_empty() && !self.have_intakes_stopped()
+    }
+
+    /// The batch that follows a position, if it is in memory.
+    pub fn next_after(&mut self, position: i64) -> Option<&Batch> {
+        loop {
+            self.ready.retain(|batch| batch.position > position);
+            if !self.ready.is_empty() || !self.try_receive() {
+                return self.ready.front().filter(|next| next.position == position + 1);
+            }
+        }
+    }
+
+    /// The batches that follow a position without a gap: either messages or events.
+    pub fn take_round(&mut self, mut position: i64) -> Vec<Batch> {
+        let (mut round, mut messages, mut bytes) = (Vec::<Batch>::new(), 0, 0);
+        while messages < ROUND_MESSAGES
+            && bytes < ROUND_BYTES
+            && let Some(next) = self.next_after(position)
+            && round.first().is_none_or(|first| first.is_events == next.is_events)
+        {
+            position = next.position;
+            messages += next.count;
+            bytes += next.messages.len();
+            round.extend(self.ready.pop_front());
+        }
+        round
+    }
+
     /// False if nothing is waiting.
-    pub fn try_receive(&mut self) -> bool {
+    fn try_receive(&mut self) -> bool {
         self.channel.try_recv().map(|admitted| self.keep(admitted)).is_ok()
     }
 

@@ -2,6 +2,7 @@
 
 mod confirms;
 mod handed;
+mod overlap;
 mod retries;
 mod round;
 
@@ -9,20 +10,17 @@ use std::time::{Duration, Instant};
 
 pub use handed::{ToSender, hand_off};
 
-use self::handed::Handed;
+use self::handed::{Handed, ROUND_BYTES};
 use super::checkpoint::Progress;
 use super::parking::Parking;
 use crate::backend::bounded;
 use crate::broker::LaneOutlet;
-use crate::fault::Result;
+use crate::fault::{Fault, Result};
 use crate::ledger::broker_queues::Witnesses;
 use crate::ledger::lanes::{Checkpoint, Ownership, Trouble};
 use crate::ledger::outbox::Batch;
 use crate::worker::{Worker, witnesses};
 
-/// A round stops growing at either. It is also about what a fault of the broker can repeat.
-const ROUND_MESSAGES: i32 = 1200;
-const ROUND_BYTES: usize = 4 << 20;
 /// Once the intakes have stopped, what takes longer than this to send is left to the next owner.
 const LONGEST_DRAIN: Duration = Duration::from_secs(2);
 /// Well under the least `consumer_timeout` that a broker can have, which is a minute.
@@ -42,6 +40,8 @@ pub struct Sender<'a> {
     renewed_at: Instant,
     /// When to compare `parking` with PostgreSQL next.
     review_at: Option<Instant>,
+    /// A failure of PostgreSQL that ends the term once every confirm is in.
+    fault_put_aside: Option<Fault>,
 }
 
 impl<'a> Sender<'a> {
@@ -61,6 +61,7 @@ impl<'a> Sender<'a> {
             refused_at: now,
             renewed_at: now,
             review_at: Some(now),
+            fault_put_aside: None,
             worker,
             ownership,
             outlet,
@@ -83,7 +84,7 @@ impl<'a> Sender<'a> {
             }
             let round = self.next_round().await?;
             if !round.is_empty() {
-                self.send(&round).await?;
+                self.send(round).await?;
                 continue;
             }
             if has_stopped {
@@ -119,41 +120,17 @@ impl<'a> Sender<'a> {
         Ok(())
     }
 
-    /// The next batches in order: either messages or events, since events wait for every confirm.
+    /// The next batches in order. Those that are not in memory are read back.
     async fn next_round(&mut self) -> Result<Vec<Batch>> {
-        let mut round: Vec<Batch> = Vec::new();
-        let (mut position, mut messages, mut bytes) = (self.progress.now.sent, 0, 0);
-        while messages < ROUND_MESSAGES && bytes < ROUND_BYTES && !self.parking.is_full() {
-            self.fetch_after(position).await?;
-            let fits = |next: &mut Batch| {
-                round.first().is_none_or(|first| first.is_events == next.is_events)
-            };
-            let Some(batch) = self.handed.ready.pop_front_if(fits) else { break };
-            position = batch.position;
-            messages += batch.count;
-            bytes += batch.messages.len();
-            round.push(batch);
+        if self.parking.is_full() {
+            return Ok(Vec::new());
         }
-        Ok(round)
-    }
-
-    /// Puts the batch that follows `position` at the front of `ready`, if there is one.
-    async fn fetch_after(&mut self, position: i64) -> Result<()> {
-        loop {
-            self.handed.ready.retain(|batch| batch.position > position);
-            if !self.handed.ready.is_empty() || !self.handed.try_receive() {
-                break;
-            }
-        }
-        let lane = &self.ownership.lane;
+        let (lane, mut position) = (&self.ownership.lane, self.progress.now.sent);
+        let is_at_hand = self.handed.next_after(position).is_some();
         let first_in_memory = self.handed.ready.front().map(|batch| batch.position);
-        let has_gap = match first_in_memory {
-            Some(first) => first > position + 1,
-            None => {
-                self.worker.roster.borrow().lane(lane).is_some_and(|lane| lane.written > position)
-            }
-        };
-        if has_gap {
+        let has_more = first_in_memory.is_some()
+            || self.worker.roster.borrow().lane(lane).is_some_and(|lane| lane.written > position);
+        if has_more && !is_at_hand {
             let ledger = &self.worker.backend.ledger;
             let read = async {
                 ledger.read().await?.outbox().batches_after(lane, position, ROUND_BYTES).await
@@ -163,8 +140,10 @@ impl<'a> Sender<'a> {
                     self.handed.ready.push_front(batch);
                 }
             }
+            // A restored outbox may lack batches that were sent while the backup began.
+            position = self.handed.ready.front().map_or(position, |first| first.position - 1);
         }
-        Ok(())
+        Ok(self.handed.take_round(position))
     }
 
     /// What must be done now and then, while nothing is unconfirmed.

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use super::Sender;
+use super::confirms::Answers;
 use super::round::{has_expired, take_time_off};
 use crate::backend::bounded;
 use crate::broker::Confirm;
@@ -40,8 +41,7 @@ impl Sender<'_> {
         let (ledger, lane) = (&self.worker.backend.ledger, &self.ownership.lane);
         // No batch has this position, so nothing is ever settled by these receipts.
         let name = batch_name(self.ownership.term, 0);
-        let (mut messages, mut tried) = (Vec::new(), Vec::new());
-        let (mut letters, mut done) = (Vec::new(), Vec::new());
+        let (mut tried, mut letters, mut done) = (Vec::new(), Vec::new(), Vec::new());
         for row in parked {
             let (mut entry, age) = (Entry::decode_first(&row.message)?.0, Age::of_seconds(row.age));
             if has_expired(&entry, age) {
@@ -49,14 +49,16 @@ impl Sender<'_> {
                 done.push(row.id);
             } else {
                 take_time_off(&mut entry, age);
-                messages.push((entry.route, name.as_str(), entry.message));
+                self.outlet.publish(entry.route, &name, entry.message);
                 tried.push(row);
             }
         }
-        let confirms = self.publish(messages).await?;
+        let mut answers = Answers::expect(tried.len());
+        self.await_answers(&mut answers, false).await?;
+        self.all_answered()?;
 
         let mut refused = HashSet::new();
-        for (row, confirm) in tried.into_iter().zip(confirms) {
+        for (row, confirm) in tried.into_iter().zip(answers.confirms) {
             if confirm == Confirm::Taken {
                 self.parking.taken(&row.key);
                 done.push(row.id);

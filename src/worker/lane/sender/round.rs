@@ -1,9 +1,11 @@
 //! One round: set aside what cannot go, publish the rest, and park what is refused.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::Sender;
+use super::confirms::Answers;
 use crate::admission::{self, Input};
 use crate::backend::bounded;
 use crate::broker::Confirm;
@@ -26,6 +28,8 @@ struct Unsent<'a> {
     encoded: &'a [u8],
     /// Its batch's place in the round.
     batch: usize,
+    /// Where it starts in that batch.
+    start: usize,
 }
 
 /// The messages of a round that do not go out now.
@@ -35,34 +39,56 @@ struct SetAside<'a> {
     parked: Vec<ToPark<'a>>,
 }
 
+/// A round whose messages are on their way.
+pub(super) struct Published {
+    round: Vec<Batch>,
+    /// For each message, its batch's place in the round, and its own bytes in that batch.
+    places: Vec<(usize, Range<usize>)>,
+    had_trouble: bool,
+    pub answers: Answers,
+}
+
+impl Published {
+    pub fn last_position(&self) -> i64 {
+        self.round.last().expect("a round has a batch").position
+    }
+}
+
 impl Sender<'_> {
-    pub(super) async fn send(&mut self, round: &[Batch]) -> Result<()> {
+    pub(super) async fn publish(&mut self, round: Vec<Batch>) -> Result<Published> {
         let mut unsent = Vec::new();
         for (batch, Batch { messages, .. }) in round.iter().enumerate() {
-            let entries = Entry::decode_all(messages)?.into_iter();
-            unsent.extend(entries.map(|(entry, encoded)| Unsent { entry, encoded, batch }));
+            let mut start = 0;
+            for (entry, encoded) in Entry::decode_all(messages)? {
+                unsent.push(Unsent { entry, encoded, batch, start });
+                start += encoded.len();
+            }
         }
-        let unsent = bounded(self.set_aside(round, unsent)).await?;
+        let unsent = bounded(self.set_aside(&round, unsent)).await?;
 
         let names: Vec<_> =
             round.iter().map(|batch| batch_name(self.ownership.term, batch.position)).collect();
-        let (mut messages, mut sent) = (Vec::new(), Vec::new());
-        for Unsent { mut entry, encoded, batch } in unsent {
+        let mut places = Vec::with_capacity(unsent.len());
+        for Unsent { mut entry, encoded, batch, start } in unsent {
             take_time_off(&mut entry, round[batch].age);
-            messages.push((entry.route, names[batch].as_str(), entry.message));
-            sent.push((encoded, round[batch].age));
+            self.outlet.publish(entry.route, &names[batch], entry.message);
+            places.push((batch, start..start + encoded.len()));
         }
         let had_trouble = self.progress.now.trouble.is_some();
-        let confirms = self.publish(messages).await?;
+        Ok(Published { answers: Answers::expect(places.len()), round, places, had_trouble })
+    }
 
-        let mut refused = Vec::new();
-        for (&(encoded, age), _) in
-            sent.iter().zip(confirms).filter(|(_, confirm)| *confirm == Confirm::Refused)
-        {
-            refused.push(to_park(&Entry::decode_first(encoded)?.0, encoded, age, false));
+    /// Counts a round that has all its answers as sent, and parks what was refused.
+    pub(super) async fn finish(&mut self, published: Published) -> Result<()> {
+        let (last, mut refused) = (published.last_position(), Vec::new());
+        let Published { round, places, had_trouble, answers } = published;
+        for ((batch, bytes), confirm) in places.iter().zip(answers.confirms) {
+            if confirm == Confirm::Refused {
+                let (encoded, age) = (&round[*batch].messages[bytes.clone()], round[*batch].age);
+                refused.push(to_park(&Entry::decode_first(encoded)?.0, encoded, age, false));
+            }
         }
-        telemetry::round_sent(&self.ownership.lane, round, sent.len() - refused.len());
-        let last = round.last().map_or(self.progress.now.sent, |batch| batch.position);
+        telemetry::round_sent(&self.ownership.lane, &round, places.len() - refused.len());
         if refused.is_empty() {
             self.progress.now.sent = last;
             return Ok(());
