@@ -33,10 +33,43 @@ CREATE TABLE outbox (
     is_events   boolean NOT NULL, -- sent only when every earlier batch is confirmed
     count       integer NOT NULL,
     messages    bytea NOT NULL,   -- src/outbox/entry.rs, src/ledger/packing.rs
-    PRIMARY KEY (lane, position)
-);
+    half        smallint NOT NULL DEFAULT floor(extract(epoch FROM now()) / 15) % 2, -- they take turns
+    PRIMARY KEY (lane, position, half)
+) PARTITION BY LIST (half);
 -- Workers compress a large batch themselves.
 ALTER TABLE outbox ALTER messages SET STORAGE EXTERNAL;
+CREATE TABLE outbox_0 PARTITION OF outbox FOR VALUES IN (0);
+CREATE TABLE outbox_1 PARTITION OF outbox FOR VALUES IN (1);
+
+-- Vacuum frees nothing while an old snapshot is open anywhere in the database. So this truncates a half
+-- that has grown and has nothing left to send. It waits for nobody, and runs with the owner's rights.
+-- A reader whose snapshot is older then misses batches, but only those that have been sent.
+SELECT set_config('search_path', quote_ident(current_schema()) || ', pg_temp', true);
+CREATE FUNCTION shrink_outbox() RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS $$
+DECLARE
+    half_table regclass;
+    has_unsent boolean;
+BEGIN
+    IF current_setting('transaction_isolation') <> 'read committed' THEN
+        RAISE 'shrink_outbox must see the latest commits';
+    END IF;
+    FOREACH half_table IN ARRAY '{outbox_0,outbox_1}'::regclass[] LOOP
+        CONTINUE WHEN pg_table_size(half_table) < 8 * 1024 * 1024;
+        BEGIN
+            EXECUTE format('LOCK TABLE %s NOWAIT', half_table);
+            EXECUTE format('SELECT true FROM lanes JOIN %s ON lane = name AND position > sent LIMIT 1', half_table) INTO has_unsent;
+            IF has_unsent IS NULL THEN
+                EXECUTE format('TRUNCATE %s', half_table);
+                RETURN;
+            END IF;
+            -- Leaving the block by an error gives the lock back at once.
+            RAISE lock_not_available;
+        EXCEPTION WHEN lock_not_available THEN
+            CONTINUE;
+        END;
+    END LOOP;
+END
+$$;
 
 -- Messages that a consumer's queue refused, and those that wait behind them.
 CREATE TABLE parked (

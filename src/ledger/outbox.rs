@@ -161,6 +161,12 @@ impl OutboxStore<'_, Write> {
         Ok(())
     }
 
+    /// Gives back the disk that sent batches took.
+    pub async fn shrink(self) -> Result<()> {
+        query_file!("src/ledger/sql/outbox/shrink.sql").execute(self.tx.sql()).await?;
+        Ok(())
+    }
+
     /// Leaves only these entries in a batch.
     pub async fn rewrite_batch(
         self,

@@ -13,6 +13,8 @@ use crate::housekeeping::expiry::expire;
 use crate::outbox::release_waiting_events;
 
 const PROBE_EVERY: Duration = Duration::from_secs(5);
+/// Each half of the outbox rests for 15 s at a time, so this gives it several tries.
+const SHRINK_EVERY: Duration = Duration::from_secs(4);
 
 /// Takes the slow steps of every cleanup, apart from the timers so that it cannot delay them.
 pub struct Janitor;
@@ -45,6 +47,28 @@ impl Task for Schedule {
         loop {
             tokio::time::sleep((interval.0 / 2).min(Duration::from_secs(5))).await;
             expire(&worker.backend, Some(interval)).await?;
+        }
+    }
+}
+
+/// Keeps the outbox small, even while a long transaction keeps vacuum from doing so.
+pub struct OutboxSpace;
+
+impl Task for OutboxSpace {
+    fn name(&self) -> &str {
+        "outbox space"
+    }
+
+    async fn session(&self, worker: &Worker, _: &CancellationToken) -> Result<()> {
+        worker.health.clear(self.name());
+        loop {
+            tokio::time::sleep(SHRINK_EVERY).await;
+            let shrink = async {
+                let mut tx = worker.backend.ledger.write().await?;
+                tx.outbox().shrink().await?;
+                tx.commit().await
+            };
+            bounded(shrink).await?;
         }
     }
 }

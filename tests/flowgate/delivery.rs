@@ -90,3 +90,25 @@ async fn a_message_that_waits_with_no_worker_is_loud() {
     gate.add_worker().await;
     assert_eq!(keys(&gate.output().await), ["flow.completed"]);
 }
+
+#[tokio::test]
+async fn the_outbox_shrinks_beside_an_old_snapshot_but_keeps_what_is_unsent() {
+    let (gate, mut rng) = (Rig::start().await, fastrand::Rng::with_seed(1));
+    let noise = String::from_iter((0..6 << 20).map(|_| rng.alphanumeric()));
+    gate.delete_sink().await;
+    gate.send_all(["a", "b", "c"].map(|id| record("r", id, json!({"noise": noise})))).await;
+    until("three letters", async || gate.count("dead_letters").await == 3).await;
+    gate.stop_workers().await;
+    gate.bind_sink().await;
+    let mut beside = gate.database().await;
+    let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1";
+    sqlx::raw_sql(begin).execute(&mut beside).await.unwrap();
+
+    gate.cli("dlq replay --reason unroutable").await.expect(0);
+    gate.sql("SELECT shrink_outbox(), shrink_outbox()").await;
+    let large_halves = "pg_partition_tree('outbox') WHERE pg_table_size(relid) >= 8 * 1024 * 1024";
+    assert!(gate.count(large_halves).await > 0);
+    gate.add_worker().await;
+    assert_eq!(keys(&gate.output().await), ["flow.record"; 3]);
+    until("the outbox to shrink", async || gate.count(large_halves).await == 0).await;
+}
