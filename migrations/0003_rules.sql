@@ -35,9 +35,6 @@ WHERE run_id = 'default' AND cleanup IN (SELECT id FROM cleanups WHERE trigger =
 DELETE FROM runs WHERE restarts AND cleanup IN (SELECT id FROM cleanups WHERE finished_at IS NOT NULL);
 UPDATE runs SET stalled_at = NULL WHERE run_id = 'default' AND expected IS NULL;
 
--- The x-flowgate-id of what a record or page was compared with.
-ALTER TABLE audit ADD against uuid;
-
 ALTER TABLE commands
     ADD delivery   text,        -- 'failed', then 'repeated' once it is sent again
     ADD expires_at timestamptz, -- by its `expiration`

@@ -39,8 +39,6 @@ CREATE INDEX ON waiting_events (run, id);
 CREATE INDEX ON waiting_events (parent, id) WHERE parent IS NOT NULL;
 
 -- The plain lane that a message came through. `memory` holds such a lane's ids too.
-ALTER TABLE audit ADD lane text COLLATE "C";
-CREATE INDEX ON audit (lane, id) WHERE lane IS NOT NULL;
 ALTER TABLE dead_letters ADD lane text COLLATE "C";
 
 -- Each lane and partition counts in rows of its own, so that none waits for another's commit.

@@ -57,11 +57,3 @@ CREATE VIEW purged_cleanups AS
     SELECT id, forget_after FROM active_cleanups AS active
     WHERE NOT EXISTS (SELECT FROM awaited WHERE request = active.id OFFSET 0)
         AND NOT EXISTS (SELECT FROM runs WHERE cleanup = active.id AND purged_at IS NULL OFFSET 0);
-
--- The rows that show a record, job, command or agent id. A skipped command names the one that it repeats.
-CREATE FUNCTION audit_about(about text) RETURNS SETOF audit LANGUAGE sql STABLE AS $$
-    SELECT * FROM audit WHERE detail = about AND subject IS DISTINCT FROM about AND agent_id <> about
-        AND agent_id = ANY(ARRAY(SELECT agent_id FROM audit WHERE subject = about UNION SELECT agent_id FROM commands WHERE id = about))
-    UNION ALL SELECT * FROM audit WHERE agent_id = about AND subject IS DISTINCT FROM about
-    UNION ALL SELECT * FROM audit WHERE subject = about AND kind NOT IN ('page', 'expect', 'queue')
-$$;

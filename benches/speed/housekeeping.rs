@@ -56,10 +56,21 @@ pub async fn cleanup(bench: &Bench) {
     )
     .await;
     fills(&rig, 20_000).await;
-    let started = Instant::now();
-    rig.send_all((0..10_000).map(|n| finished(n.to_string()))).await;
-    fills(&rig, 30_000).await;
-    println!("  {:<40} {:.1?}", "flow.finished for 10,000 runs", started.elapsed());
+    let unknown = |n: u32| finished(n.to_string()).and(json!({"abort": true}));
+    for (name, requests, then) in [
+        ("runs", Vec::from_iter((0..10_000).map(|n| finished(n.to_string()))), 30_000),
+        ("unknown runs", Vec::from_iter((10_000..20_000).map(unknown)), 40_000),
+    ] {
+        let (before, started) = (bench.server_seconds()[1], Instant::now());
+        rig.send_all(requests).await;
+        fills(&rig, then).await;
+        println!(
+            "  {:<40} {:.1?}, and {:.0} µs of PostgreSQL for each",
+            format!("flow.finished for 10,000 {name}"),
+            started.elapsed(),
+            (bench.server_seconds()[1] - before) * 1e6 / 10_000.0
+        );
+    }
 }
 
 async fn timed<T>(name: &str, work: impl Future<Output = T>) -> T {

@@ -5,6 +5,7 @@
 mod baselines;
 mod cpu;
 mod drain;
+mod history;
 mod housekeeping;
 mod lanes;
 mod latency;
@@ -71,6 +72,7 @@ async fn main() {
         throughput::rerun,
         throughput::distance,
         throughput::stored,
+        throughput::size,
         lanes::plain,
         lanes::backfill,
         lanes::pods,
@@ -81,6 +83,6 @@ async fn main() {
         housekeeping::cleanup,
         housekeeping::many_runs,
         housekeeping::publish,
-        operator::operator
+        operator::operator,
     );
 }

@@ -5,6 +5,7 @@ use std::time::Instant;
 use serde_json::json;
 
 use crate::drain::{fills, product};
+use crate::history::fill_audit;
 use crate::rig::{Rig, expect, until};
 use crate::{Bench, median};
 
@@ -13,26 +14,27 @@ const HISTORY: &str = "
     INSERT INTO runs (key, flow_id, run_id, keys, started_at, completed_at)
         SELECT md5(n::text)::uuid, 'flow-' || n % 20, 'run-' || n, 175, now() - n * interval '2 minutes', CASE WHEN n % 10 > 0 THEN now() END
         FROM generate_series(0, 19999) AS n;
-    INSERT INTO audit (run, item, kind, outcome, reason, subject, flow_id, run_id)
-        SELECT md5((n / 175)::text)::uuid, md5(n::text)::uuid, 'record', CASE WHEN n > 200000 AND n % 5 = 0 THEN 'duplicate' ELSE 'forwarded' END,
-            CASE WHEN n > 200000 AND n % 5 = 0 THEN 'unchanged' ELSE 'new' END, 'sku-' || n % 70000, 'flow-' || n / 175 % 20, 'run-' || n / 175
-        FROM generate_series(0, 3499999) AS n;
-    INSERT INTO audit (run, kind, outcome, reason, subject, flow_id, run_id)
-        SELECT key, 'record', 'forwarded', 'new', 'big-' || n, 'f', 'big' FROM runs, generate_series(1, 1000000) AS n WHERE run_id = 'big';
     INSERT INTO slots SELECT key, gen_random_uuid(), 'rsn'::bytea || int8send(n)
         FROM runs, generate_series(1::bigint, 1000000) AS n WHERE run_id = 'big' AND n % 300000 > 0;
     INSERT INTO commands SELECT 'command-' || n, 'agent-' || n % 5000, 'task-' || n % 7, gen_random_uuid(), NULL, 'completed', now() - n * interval '5 s', now()
         FROM generate_series(1, 500000) AS n;
-    INSERT INTO audit (kind, outcome, reason, subject, agent_id, command_type) SELECT 'command', 'forwarded', 'new', id, agent_id, command_type FROM commands;
     INSERT INTO tallies SELECT 'traffic', date_trunc('minute', now()) - n * interval '1 minute', name, 90, 20, now(), now()
         FROM generate_series(5, 43200) AS n, unnest('{flows,commands}'::text[]) AS name;
     INSERT INTO tallies SELECT dimension, date_trunc('hour', now()) - n * interval '1 hour', dimension || '-' || (n * 100 + i) % names, 90, 20, now(), now()
         FROM generate_series(1, 720) AS n, (VALUES ('flow', 20), ('command_type', 7), ('agent', 5000)) AS d (dimension, names),
-            generate_series(1, least(names, 500)) AS i;
-    INSERT INTO audit (item, kind, outcome, reason, subject, flow_id, run_id)
-        SELECT md5((n % 50000)::text)::uuid, 'record', CASE WHEN n < 50000 THEN 'forwarded' ELSE 'duplicate' END,
-            CASE WHEN n < 50000 THEN 'update' ELSE 'same_slot' END, 'hot', 'f', 'big'
-        FROM generate_series(0, 50049) AS n";
+            generate_series(1, least(names, 500)) AS i";
+
+/// Their audit rows, and those of one id with 50,000 updates.
+const AUDIT: &str = "
+    SELECT 'record', CASE WHEN n > 200000 AND n % 5 = 0 THEN 'duplicate' ELSE 'forwarded' END,
+        CASE WHEN n > 200000 AND n % 5 = 0 THEN 'unchanged' ELSE 'new' END, 'sku-' || n % 70000, md5(n::text)::uuid,
+        'flow-' || n / 175 % 20, 'run-' || n / 175, NULL, NULL
+    FROM generate_series(0, 3499999) AS n
+    UNION ALL SELECT 'record', 'forwarded', 'new', 'big-' || n, NULL, 'f', 'big', NULL, NULL FROM generate_series(1, 1000000) AS n
+    UNION ALL SELECT 'command', 'forwarded', 'new', id, NULL, NULL, NULL, agent_id, command_type FROM commands
+    UNION ALL SELECT 'record', CASE WHEN n < 50000 THEN 'forwarded' ELSE 'duplicate' END,
+        CASE WHEN n < 50000 THEN 'update' ELSE 'same_slot' END, 'hot', md5((n % 50000)::text)::uuid, 'f', 'big', NULL, NULL
+    FROM generate_series(0, 50049) AS n";
 
 const COMMANDS: [&str; 25] = [
     "dlq list",
@@ -99,6 +101,7 @@ pub async fn operator(bench: &Bench) {
     rig.send_all((0..90_000).map(|n| product("bad", n, 460).and(json!({"record_id": 0.5})))).await;
     letters_reach(&rig, 90_000).await;
     rig.sql(HISTORY).await;
+    fill_audit(&rig, AUDIT).await;
     rig.delete_sink().await;
     rig.send_all((0..10_000).map(|n| product("unheard", n, 460))).await;
     letters_reach(&rig, 100_000).await;

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::Bench;
 use crate::drain::*;
+use crate::history::fill_audit;
 use crate::rig::proxy::Proxy;
 use crate::rig::{command, expect};
 
@@ -97,14 +98,15 @@ pub async fn stored(bench: &Bench) {
     let full = bench.rig(&[]).await;
     let flow = flowgate::message::RunName::flow_key("f");
     full.sql(&format!(
-        "CREATE TEMP VIEW old AS SELECT n, md5((n / 100000)::text)::uuid AS run, gen_random_uuid() AS item,
+        "CREATE VIEW past AS SELECT n, md5((n / 100000)::text)::uuid AS run, gen_random_uuid() AS item,
             'sku-' || lpad(to_hex(n * 1073), 8, '0') || 'o' AS id FROM generate_series(1::bigint, 4000000) AS n;
-        INSERT INTO audit (run, item, kind, outcome, reason, subject, flow_id, run_id)
-            SELECT run, item, 'record', 'forwarded', 'new', id, 'f', 'old' FROM old;
-        INSERT INTO slots SELECT run, item, 'rsn'::bytea || int8send(n) FROM old WHERE n <= 3000000;
-        INSERT INTO memory SELECT '{flow}', item, item, now(), now() + interval '7 days', ('rit' || id)::bytea FROM old WHERE n % 4 > 0"
+        INSERT INTO slots SELECT run, item, 'rsn'::bytea || int8send(n) FROM past WHERE n <= 3000000;
+        INSERT INTO memory SELECT '{flow}', item, item, now(), now() + interval '7 days', ('rit' || id)::bytea FROM past WHERE n % 4 > 0"
     ))
     .await;
+    let audit =
+        "SELECT 'record', 'forwarded', 'new', id, item, 'f', run::text, NULL, NULL FROM past";
+    fill_audit(&full, audit).await;
     full.sql("VACUUM ANALYZE").await;
     let (mut empties, mut fulls) = (Vec::new(), Vec::new());
     for round in 0..bench.rounds {
@@ -118,4 +120,22 @@ pub async fn stored(bench: &Bench) {
         fulls.push(drain(bench, &full, &traffic, EXACT).await);
     }
     report([("empty database", empties), ("10 million rows stored", fulls)]);
+}
+
+/// What the headline traffic leaves in PostgreSQL, indexes included, and in Redis.
+pub async fn size(bench: &Bench) {
+    let (rig, traffic) = (bench.rig(&[]).await, Traffic::headline());
+    let redis_bytes = || {
+        let info: String = rig.redis(&["INFO", "memory"]);
+        let used = info.lines().find_map(|line| line.strip_prefix("used_memory:"));
+        used.unwrap().parse::<usize>().unwrap()
+    };
+    let before = redis_bytes();
+    drain(bench, &rig, &traffic, EXACT).await;
+    for table in ["audit_rows_1", "slots", "memory"] {
+        let each =
+            format!("SELECT (pg_total_relation_size('{table}') / count(*))::text FROM {table}");
+        println!("  a row of {table:<12} {} bytes", rig.texts(&each).await[0]);
+    }
+    println!("  a key in Redis        {} bytes", (redis_bytes() - before) / rig.redis_keys().len());
 }

@@ -65,6 +65,15 @@ impl Cleanup {
         if !out.json && !tables.is_empty() {
             out.fields(tables.into_iter().map(|(table, rows)| (*table, rows.to_string())))?;
         }
+        if !out.json && done.audit_partitions_dropped > 0 {
+            let partitions = counted(done.audit_partitions_dropped.unsigned_abs(), "partition");
+            out.fields([("audit", format!("{partitions}, whose rows are not counted"))])?;
+        }
+        if done.audit_partitions_in_use > 0 {
+            note(
+                "A long transaction is using the audit trail, so its expired partitions stay for now.",
+            );
+        }
         if !done.complete {
             note("cleanup.max_time ran out first. The next expiry goes on from here.");
         }

@@ -15,7 +15,9 @@ use crate::rules::Span;
 use crate::telemetry;
 
 /// Idle runs closed at a time. Their rows are then deleted in chunks.
-const RUNS_AT_ONCE: i64 = 500;
+const RUNS_AT_ONCE: usize = 500;
+/// Looking for idle runs reads every open one, so one look takes up to this many.
+const RUNS_FOUND_AT_ONCE: i64 = 100_000;
 
 /// What one expiry did, or on a dry run would do.
 #[derive(Debug, Default, Serialize)]
@@ -25,6 +27,10 @@ pub struct Expired {
     pub redis_keys_deleted: i64,
     /// By table. `slots` are those of the idle runs, and `expired_slots` those of endless ones.
     pub rows_deleted: BTreeMap<&'static str, i64>,
+    /// Most audit rows go with their partition, and are not counted in `rows_deleted`.
+    pub audit_partitions_dropped: i64,
+    /// Expired ones that a long transaction kept from being dropped. The next expiry tries again.
+    pub audit_partitions_in_use: i64,
     /// False if `cleanup.max_time` ran out first. The next expiry goes on from there.
     pub complete: bool,
 }
@@ -60,8 +66,9 @@ impl Pass<'_> {
         let chunk_size = i64::from(backend.config.cleanup.batch_size.get());
         let (mut tables, mut has_runs) = (Vec::from(Expiring::all(&backend.config)), true);
         let (mut expired, mut requests) = (Expired::default(), Vec::new());
-        let mut has_slots = true;
-        while has_runs || has_slots || !tables.is_empty() {
+        let (mut has_slots, mut has_audit, mut idle) = (true, true, Vec::new());
+        self.turn_audit_over(&mut expired).await?;
+        while has_runs || has_slots || has_audit || !tables.is_empty() {
             if self.started.elapsed() >= backend.config.cleanup.max_time.0 || !self.renew().await? {
                 return Ok(expired);
             }
@@ -72,17 +79,22 @@ impl Pass<'_> {
                     tables.push(table);
                 }
             }
+            if has_audit {
+                let rows = backend.giving_way(self.delete_audit(chunk_size)).await?;
+                *expired.rows_deleted.entry("audit").or_default() += rows;
+                has_audit = rows >= chunk_size;
+            }
             if has_slots {
                 let rows;
                 (rows, has_slots) = backend.giving_way(self.delete_slots(chunk_size)).await?;
                 *expired.rows_deleted.entry("expired_slots").or_default() += rows;
             }
             if has_runs && requests.is_empty() {
-                requests =
-                    backend.giving_way(self.close_idle(chunk_size.min(RUNS_AT_ONCE))).await?;
-                has_runs = !requests.is_empty();
+                let most = RUNS_AT_ONCE.min(chunk_size as usize);
+                requests = backend.giving_way(self.close_idle(&mut idle, most)).await?;
+                has_runs = !(requests.is_empty() && idle.is_empty());
             }
-            if has_runs && !Cleaner::only(backend, &requests).step().await? {
+            if !requests.is_empty() && !Cleaner::only(backend, &requests).step().await? {
                 self.collect(&mut requests, &mut expired).await?;
             }
         }
@@ -111,10 +123,48 @@ impl Pass<'_> {
         tx.commit().await.map(|()| done)
     }
 
-    async fn close_idle(&self, limit: i64) -> Result<Vec<i64>> {
+    /// Opens a partition if one is due, and drops those that have expired.
+    async fn turn_audit_over(&self, expired: &mut Expired) -> Result<()> {
+        let (ledger, retention) = (&self.backend.ledger, self.backend.config.audit.retention);
+        let open = async {
+            let mut tx = ledger.write().await?;
+            tx.audit().open_partition(retention).await?;
+            let due = tx.audit().expired_partitions(retention).await?;
+            tx.commit().await.map(|()| due)
+        };
+        let due = bounded(open).await?;
+        for &number in &due {
+            let drop_it = async {
+                let mut tx = ledger.write().await?;
+                let is_dropped = tx.audit().drop_partition(number).await?;
+                tx.commit().await.map(|()| is_dropped)
+            };
+            let is_dropped = self.backend.giving_way(drop_it).await?;
+            telemetry::audit_partition_expired(number, is_dropped);
+            if !is_dropped {
+                break;
+            }
+            expired.audit_partitions_dropped += 1;
+        }
+        expired.audit_partitions_in_use = due.len() as i64 - expired.audit_partitions_dropped;
+        Ok(())
+    }
+
+    async fn delete_audit(&self, limit: i64) -> Result<i64> {
         let mut tx = self.backend.ledger.write().await?;
-        let requests =
-            tx.expiry().close_idle_runs(self.backend.config.flows.expire_after, limit).await?;
+        let rows = tx.audit().delete_overdue(self.backend.config.audit.retention, limit).await?;
+        tx.commit().await.map(|()| rows)
+    }
+
+    /// Takes runs from `idle`, which it fills if it is empty, and closes them. Returns their requests.
+    async fn close_idle(&self, idle: &mut Vec<Uuid>, most: usize) -> Result<Vec<i64>> {
+        let mut tx = self.backend.ledger.write().await?;
+        let idle_for = self.backend.config.flows.expire_after;
+        if idle.is_empty() {
+            *idle = tx.expiry().idle_runs(idle_for, RUNS_FOUND_AT_ONCE).await?;
+        }
+        let runs = idle.split_off(idle.len().saturating_sub(most));
+        let requests = tx.expiry().close_idle_runs(&runs, idle_for).await?;
         tx.commit().await.map(|()| requests)
     }
 

@@ -12,6 +12,9 @@ use crate::message::{Kind, MessageId, Origin, RunKey, RunName};
 use crate::rules::commands::Command;
 use crate::rules::{Decision, Outcome};
 
+/// The step of the sequence `audit_batches`. A row's id is its batch's number plus its position.
+const LARGEST_BATCH: usize = 2000;
+
 /// A row to write.
 #[derive(Debug)]
 pub struct Entry<'a> {
@@ -100,27 +103,33 @@ impl From<Origin> for About<'_> {
 
 impl AuditStore<'_, Write> {
     pub async fn add(self, entries: &[Entry<'_>]) -> Result<()> {
-        if entries.is_empty() {
-            return Ok(());
+        for entries in entries.chunks(LARGEST_BATCH) {
+            let words = column(entries, |entry| entry.what.words());
+            query_file!(
+                "src/ledger/sql/audit/add.sql",
+                column(&words, |(kind, ..)| unless(kind, "record")) as Vec<Option<&str>>,
+                column(&words, |(_, outcome, _)| unless(outcome.as_str(), "forwarded"))
+                    as Vec<Option<&str>>,
+                column(&words, |(.., reason)| unless(reason, "new")) as Vec<Option<&str>>,
+                column(entries, |entry| entry.about.subject.as_deref()) as Vec<Option<&str>>,
+                column(entries, |entry| entry.about.item.map(|id| id.0)) as Vec<Option<Uuid>>,
+                column(entries, |entry| entry.about.against.map(|id| id.0)) as Vec<Option<Uuid>>,
+                column(entries, |entry| entry.about.flow_id.as_deref()) as Vec<Option<&str>>,
+                column(entries, |entry| entry.about.run_id.as_deref()) as Vec<Option<&str>>,
+                column(entries, |entry| entry.about.agent_id.as_deref()) as Vec<Option<&str>>,
+                column(entries, |entry| entry.about.command_type.as_deref()) as Vec<Option<&str>>,
+                column(entries, |entry| entry.about.lane.as_deref()) as Vec<Option<&str>>,
+                column(entries, |entry| entry.detail.as_deref().map(storable))
+                    as Vec<Option<String>>,
+            )
+            .execute(self.tx.sql())
+            .await?;
         }
-        query_file!(
-            "src/ledger/sql/audit/add.sql",
-            column(entries, |entry| entry.what.words().0) as Vec<&str>,
-            column(entries, |entry| entry.what.words().1.as_str()) as Vec<&str>,
-            column(entries, |entry| entry.what.words().2) as Vec<&str>,
-            column(entries, |entry| entry.about.subject.as_deref()) as Vec<Option<&str>>,
-            column(entries, |entry| entry.about.item.map(|id| id.0)) as Vec<Option<Uuid>>,
-            column(entries, |entry| entry.about.run.map(|run| run.0)) as Vec<Option<Uuid>>,
-            column(entries, |entry| entry.about.flow_id.as_deref()) as Vec<Option<&str>>,
-            column(entries, |entry| entry.about.run_id.as_deref()) as Vec<Option<&str>>,
-            column(entries, |entry| entry.about.agent_id.as_deref()) as Vec<Option<&str>>,
-            column(entries, |entry| entry.about.command_type.as_deref()) as Vec<Option<&str>>,
-            column(entries, |entry| entry.detail.as_deref().map(storable)) as Vec<Option<String>>,
-            column(entries, |entry| entry.about.against.map(|id| id.0)) as Vec<Option<Uuid>>,
-            column(entries, |entry| entry.about.lane.as_deref()) as Vec<Option<&str>>,
-        )
-        .execute(self.tx.sql())
-        .await?;
         Ok(())
     }
+}
+
+/// The commonest word of a column is stored as null, which takes no room.
+fn unless<'a>(word: &'a str, commonest: &str) -> Option<&'a str> {
+    (word != commonest).then_some(word)
 }

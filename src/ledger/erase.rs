@@ -60,8 +60,8 @@ impl<Access> ErasureStore<'_, Access> {
 impl ErasureStore<'_, Write> {
     /// A chunk of the rows about the id or its commands. Returns how many, and whether there may be more.
     pub async fn erase_audit(self, id: &str) -> Result<(i64, bool)> {
-        let delete = query_file!("src/ledger/sql/audit/erase.sql", id, AUDIT_CHUNK);
-        let rows = delete.execute(self.tx.sql()).await?.rows_affected() as i64;
+        let delete = query_file_scalar!("src/ledger/sql/audit/erase.sql", id, AUDIT_CHUNK);
+        let rows = delete.fetch_one(self.tx.sql()).await?;
         Ok((rows, rows == AUDIT_CHUNK))
     }
 

@@ -13,19 +13,16 @@ use crate::rules::Span;
 #[derive(Clone, Copy, Debug)]
 pub struct Expiring {
     pub table: &'static str,
-    /// True of an expired row. `$1` is the retention, and `$2` the chunk size.
+    /// True of an expired row. `$1` is the retention.
     expired: &'static str,
     oldest_first: &'static str,
     retention: Span,
 }
 
 impl Expiring {
-    pub fn all(config: &Config) -> [Self; 9] {
+    pub fn all(config: &Config) -> [Self; 8] {
         let (none, audit) = (Span::seconds(0), config.audit.retention);
-        // The trail has no index on time. Its oldest rows are those with the lowest ids.
-        let old_audit = "at < now() - $1 AND id <= (SELECT max(id) FROM (SELECT id FROM audit ORDER BY id LIMIT $2) AS oldest)";
         [
-            ("audit", old_audit, "id", audit),
             ("memory", "expires_at < now()", "expires_at", none),
             ("failures", "expires_at < now()", "expires_at", none),
             ("commands", "admitted_at < now() - $1", "admitted_at", config.commands.retention),
@@ -47,7 +44,7 @@ impl Expiring {
 impl<Access> ExpiryStore<'_, Access> {
     pub async fn count_rows(self, what: &Expiring) -> Result<i64> {
         let count = format!("SELECT count(*) FROM {} WHERE {}", what.table, what.expired);
-        let count = query_scalar(AssertSqlSafe(count)).bind(what.retention()).bind(None::<i64>);
+        let count = query_scalar(AssertSqlSafe(count)).bind(what.retention());
         Ok(count.fetch_one(self.tx.sql()).await?)
     }
 
@@ -98,11 +95,10 @@ impl ExpiryStore<'_, Write> {
         Ok((done.deleted, done.due == limit))
     }
 
-    /// Closes idle runs, each under a cleanup request. Returns the requests.
-    pub async fn close_idle_runs(self, idle: Span, limit: i64) -> Result<Vec<i64>> {
-        let keys = self.tx.expiry().idle_runs(idle, limit).await?;
+    /// Closes those of the runs that are still idle, each under a cleanup request. Returns the requests.
+    pub async fn close_idle_runs(self, keys: &[Uuid], idle: Span) -> Result<Vec<i64>> {
         let close =
-            query_file_scalar!("src/ledger/sql/runs/close_idle.sql", &keys, idle.as_seconds());
+            query_file_scalar!("src/ledger/sql/runs/close_idle.sql", keys, idle.as_seconds());
         Ok(close.fetch_all(self.tx.sql()).await?)
     }
 }

@@ -90,10 +90,10 @@ impl<Access> AuditStore<'_, Access> {
     /// Newest first, with the original of each duplicate.
     pub async fn list(self, filter: &AuditFilter, window: Window) -> Result<Listed<AuditRow>> {
         let since = filter.since.map(|since| self.tx.statistics().start_of_period(since));
-        let mut first_id = 0;
+        let mut first_batch = 0;
         if let Some(since) = since {
             let search = query_file_scalar!("src/ledger/sql/audit/first_since.sql", since);
-            first_id = search.fetch_one(self.tx.sql()).await?;
+            first_batch = search.fetch_one(self.tx.sql()).await?;
         }
         let is_narrow = filter.id.is_some() || filter.agent.is_some();
         let run = filter.flow.as_ref().zip(filter.run.as_ref()).filter(|_| !is_narrow);
@@ -108,8 +108,8 @@ impl<Access> AuditStore<'_, Access> {
             filter.outcome.map(Outcome::as_str),
             filter.counted,
             since,
-            first_id,
-            filter.before.unwrap_or(i64::MAX),
+            first_batch,
+            filter.before,
             run.map(|(flow_id, run_id)| RunName::new(flow_id, run_id).key().0),
             !is_narrow && filter.flow.is_some() != filter.run.is_some(),
             window.to_fetch(),

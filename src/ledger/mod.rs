@@ -10,6 +10,7 @@
 
 pub mod added_lanes;
 pub mod audit;
+mod audit_expiry;
 pub mod broker_queues;
 pub mod changes;
 pub mod cleanups;

@@ -122,6 +122,8 @@ impl Ledger {
         tables.retain(|table| is_own_table(table));
         let names: Vec<_> = tables.iter().map(|table| format!("\"{table}\"")).collect();
         tx.sql().execute(AssertSqlSafe(format!("DROP TABLE {} CASCADE", names.join(", ")))).await?;
+        // The other functions go with the tables whose rows they return.
+        tx.sql().execute("DROP FUNCTION IF EXISTS follow_audit_partitions, shrink_outbox").await?;
         if tables.len() == count && *self.schema != *"public" {
             tx.sql()
                 .execute(AssertSqlSafe(format!("DROP SCHEMA \"{}\" CASCADE", self.schema)))

@@ -126,6 +126,9 @@ impl Ops {
         for table in Expiring::all(self.config()) {
             rows_deleted.insert(table.table, tx.expiry().count_rows(&table).await?);
         }
+        let retention = self.config().audit.retention;
+        let partitions = tx.audit().expired_partitions(retention).await?;
+        rows_deleted.insert("audit", tx.audit().count_overdue(retention, &partitions).await?);
         rows_deleted.insert("expired_slots", tx.expiry().count_slots().await?);
         let idle = tx.expiry().idle_runs(self.config().flows.expire_after, i64::MAX).await?;
         let cleanup = self.count(tx.purge().runs_under(&idle, None).await?, None).await?;
@@ -136,6 +139,8 @@ impl Ops {
             runs: cleanup.runs,
             redis_keys_deleted: cleanup.keys_deleted,
             rows_deleted,
+            audit_partitions_dropped: partitions.len() as i64,
+            audit_partitions_in_use: 0,
             complete: true,
         })
     }

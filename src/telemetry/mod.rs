@@ -149,6 +149,17 @@ pub fn cleanup_finished(cleanup: &Cleanup) {
     );
 }
 
+pub fn audit_partition_expired(partition: i32, is_dropped: bool) {
+    if is_dropped {
+        info!(partition, "dropped an expired partition of the audit trail");
+    } else {
+        warn!(
+            partition,
+            "a long transaction keeps an expired partition of the audit trail from being dropped"
+        );
+    }
+}
+
 pub fn queue_lost(queue: &str) {
     METRICS.queues_lost.inc();
     error!(queue, "a queue was deleted, and any messages in it are lost; declaring it again");

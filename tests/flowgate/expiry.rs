@@ -32,10 +32,11 @@ async fn everything_that_traffic_stores_expires_in_the_end() {
     assert_eq!(gate.event("flow.record").await["record_id"], "0", "the run's name is free again");
 }
 
+/// A row for each of 1,000 hours, all in one partition. By default those past 32 days are overdue.
 async fn with_old_audit_rows(settings: Settings<'_>) -> Rig {
     let gate = Rig::idle(settings).await;
-    gate.sql("INSERT INTO audit (at, kind, outcome, reason)
-        SELECT now() - n * interval '1 hour' + interval '1 minute', 'record', 'forwarded', 'new' FROM generate_series(1000, 1, -1) AS n").await;
+    gate.sql("INSERT INTO audit_rows (batch, position, partition, at)
+        SELECT 1001 - n, 0, 1, now() - n * interval '1 hour' + interval '1 minute' FROM generate_series(1000, 1, -1) AS n").await;
     gate
 }
 
@@ -44,7 +45,7 @@ async fn expiry_goes_oldest_first_within_its_time_and_then_resumes() {
     let gate = with_old_audit_rows(&[]).await;
     assert_has(
         &gate.json("cleanup --expired --dry-run").await[0],
-        json!({"rows_deleted": {"audit": 280}}),
+        json!({"rows_deleted": {"audit": 232}}),
     );
     assert_eq!(gate.count("audit").await, 1000);
     let hurried = gate
@@ -56,7 +57,7 @@ async fn expiry_goes_oldest_first_within_its_time_and_then_resumes() {
     assert_eq!(gate.texts("SELECT min(id)::text FROM audit").await, [(deleted + 1).to_string()]);
     assert_has(
         &gate.json("cleanup --expired").await[0],
-        json!({"complete": true, "rows_deleted": {"audit": 280 - deleted}}),
+        json!({"complete": true, "rows_deleted": {"audit": 232 - deleted}}),
     );
     assert_eq!(
         gate.count("cleanups WHERE trigger = 'schedule' AND rows_deleted > 0").await,
@@ -81,7 +82,7 @@ async fn one_worker_expires_at_a_time_and_another_takes_over_from_a_dead_one() {
     until("three tries", async || gate.count("tries WHERE last_value >= 3").await == 1).await;
     assert_eq!(gate.count("audit").await, 1000);
     gate.sql("UPDATE expiry SET held_until = now()").await;
-    until("the expiry", async || gate.count("audit").await == 720).await;
+    until("the expiry", async || gate.count("audit").await == 768).await;
 }
 
 #[tokio::test]
@@ -91,6 +92,6 @@ async fn a_terminal_expires_by_the_workers_retention() {
     assert_has(&gate.json("cleanup --expired").await[0], json!({"rows_deleted": {"audit": 0}}));
     assert_has(
         &gate.json("cleanup --expired --set audit.retention=1d").await[0],
-        json!({"rows_deleted": {"audit": 976}}),
+        json!({"rows_deleted": {"audit": 975}}),
     );
 }

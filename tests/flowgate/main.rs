@@ -2,6 +2,7 @@
 //! own, and a test that breaks a server starts one of its own.
 
 mod asyncapi;
+mod audit;
 mod changes;
 mod cleanup;
 mod cli;

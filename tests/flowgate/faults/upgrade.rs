@@ -67,6 +67,36 @@ async fn its_tables_open_whole() {
 }
 
 #[tokio::test]
+async fn its_audit_rows_stay_where_they_are_and_read_as_one_trail_with_the_new() {
+    let (gate, old) = started_by_version_1().await;
+    let run = |name| ["a", "a", "b"].map(|id| record(name, id, json!({})));
+    gate.pass(run("monday")).await;
+    old.terminate().await;
+    let places = |table: &str| {
+        format!(
+            "SELECT concat(pg_relation_filenode(tableoid), ctid, xmin) FROM {table} ORDER BY id"
+        )
+    };
+    let before = gate.texts(&places("audit")).await;
+
+    gate.add_worker().await;
+    gate.pass([run("monday"), run("tuesday")].concat()).await;
+    assert_eq!(gate.texts(&places("audit_v1")).await, before);
+    for (filter, rows) in [("", 9), (" --run monday", 6), (" --id b", 3), (" --since 1h", 9)] {
+        assert_eq!(gate.json(&format!("audit --flow f{filter}")).await.len(), rows, "{filter}");
+    }
+    let of_b = gate.json("audit --flow f --id b").await;
+    assert_eq!(of_b[0]["duplicate_of"]["id"], of_b[2]["id"]);
+    gate.json("erase --id b --yes").await;
+    assert_eq!(gate.count("audit WHERE flow_id = 'f'").await, 6);
+
+    gate.sql("UPDATE audit_partitions SET opens_at = opens_at - interval '31 days'").await;
+    assert_eq!(gate.json("cleanup --expired").await[0]["audit_partitions_dropped"], 1);
+    assert_eq!(gate.texts("SELECT pg_relation_size('audit_v1')::text").await, ["0"]);
+    assert_eq!(gate.count("audit WHERE flow_id = 'f'").await, 4);
+}
+
+#[tokio::test]
 async fn what_it_remembered_still_counts_under_any_routing_key() {
     let (gate, old) = started_by_version_1().await;
     let keyed = |message: Message| {

@@ -81,9 +81,16 @@ async fn the_documented_permissions_are_enough() {
     worker.ready().await;
     gate.bind_sink().await;
     does_the_main_job(&gate, "r").await;
-    for words in ["doctor", "cleanup --expired", "cleanup f --dry-run", "stats"] {
+    for words in ["doctor", "cleanup --expired", "cleanup f --dry-run", "stats", "audit"] {
         Ran::of(gate.command(&settings), words.split(' '), "").await.expect(0);
     }
+    // The first expiry opens a partition of the audit trail, and the second drops the one before.
+    for _ in 0..2 {
+        gate.sql("UPDATE audit_partitions SET opens_at = opens_at - interval '31 days'").await;
+        Ran::of(gate.command(&settings), ["cleanup", "--expired"], "").await.expect(0);
+    }
+    assert_eq!(gate.count("audit").await, 0);
+    does_the_main_job(&gate, "s").await;
     worker.assert_no_warning();
 }
 

@@ -57,7 +57,7 @@ async fn an_erased_id_is_in_no_table_and_its_run_still_counts_it_once() {
     let would = gate.json("erase --id jane --dry-run").await;
     assert_eq!(
         tables_with(&gate, "jane").await,
-        ["audit", "dead_letters", "memory", "parked", "slots"]
+        ["audit_rows", "audit_rows_1", "dead_letters", "memory", "parked", "slots"]
     );
     assert_eq!(gate.json("erase --id jane --yes").await, would);
     for id in ["wipe", "laptop"] {

@@ -1,1 +1,8 @@
-DELETE FROM audit WHERE id = ANY(ARRAY(SELECT id FROM audit_about($1) LIMIT $2))
+WITH found AS (
+    SELECT partition, address FROM audit_about($1) LIMIT $2
+), old AS (
+    DELETE FROM audit_v1 WHERE ctid = ANY(ARRAY(SELECT address FROM found WHERE partition = 0)) RETURNING 1
+), new AS (
+    DELETE FROM audit_rows USING found WHERE audit_rows.partition = found.partition AND audit_rows.ctid = address RETURNING 1
+)
+SELECT count(*) AS "rows!" FROM (TABLE old UNION ALL TABLE new) AS gone

@@ -1,1 +1,1 @@
-SELECT subject AS name, at FROM audit WHERE kind = 'queue' ORDER BY id DESC LIMIT 10
+SELECT subject AS name, at AS "at!" FROM audit WHERE kind = 'queue' ORDER BY batch DESC, id DESC LIMIT 10

@@ -1,0 +1,100 @@
+-- The audit trail in narrow rows, and in partitions that are dropped whole. Version 1's rows stay
+-- where they are until they expire. Read the trail through the view `audit`, which has both.
+ALTER TABLE audit RENAME TO audit_v1;
+
+-- The rows that one statement writes share a `batch`, so its indexes hold that number once for all of them.
+CREATE TABLE audit_rows (
+    batch        bigint NOT NULL,
+    at           timestamptz NOT NULL DEFAULT now(),
+    item         uuid,              -- the x-flowgate-id of a record or page
+    against      uuid,              -- that of the message which it was compared with
+    partition    integer NOT NULL,
+    position     smallint NOT NULL, -- in the batch
+    kind         text,              -- these three are null for 'record', 'forwarded' and 'new'
+    outcome      text,
+    reason       text,
+    subject      text COLLATE "C",  -- a record, page, job or command id
+    flow_id      text COLLATE "C",
+    run_id       text COLLATE "C",
+    agent_id     text COLLATE "C",
+    command_type text,
+    lane         text COLLATE "C",  -- the plain lane that it came through
+    detail       text
+) PARTITION BY LIST (partition);
+CREATE INDEX ON audit_rows (batch);
+CREATE INDEX ON audit_rows (hashtext(subject), batch) WHERE subject IS NOT NULL;
+CREATE INDEX ON audit_rows ((hashtext(flow_id) # hashtext(run_id)), batch) WHERE run_id IS NOT NULL;
+CREATE INDEX ON audit_rows (agent_id, batch) WHERE agent_id IS NOT NULL;
+CREATE INDEX ON audit_rows (lane, batch) WHERE lane IS NOT NULL;
+CREATE INDEX ON audit_rows (batch) WHERE coalesce(kind, 'record') = 'queue';
+
+-- It leaves room for the positions: see src/ledger/audit.rs.
+CREATE SEQUENCE audit_batches INCREMENT 2000 OWNED BY audit_rows.batch;
+SELECT setval('audit_batches', coalesce(max(id), 0) + 1, false) FROM audit_v1;
+-- A role that may write the tables needs no further grant. Others lack the use of the schema.
+GRANT USAGE ON SEQUENCE audit_batches TO PUBLIC;
+
+-- Its indexes serve the order `batch, id`, and the two conditions below.
+CREATE VIEW audit AS
+    SELECT batch + position AS id, at, coalesce(kind, 'record') AS kind, coalesce(outcome, 'forwarded') AS outcome,
+        coalesce(reason, 'new') AS reason, subject, item, against, flow_id, run_id, agent_id, command_type, lane, detail,
+        batch, partition, ctid AS address, false AS is_v1, NULL::uuid AS v1_run
+    FROM audit_rows
+UNION ALL
+    SELECT id, at, kind, outcome, reason, subject, item, NULL::uuid, flow_id COLLATE "C", run_id COLLATE "C", agent_id, command_type,
+        NULL::text COLLATE "C", detail, id, 0, ctid, true, run
+    FROM audit_v1;
+
+-- The new rows are indexed by hashes. `CASE` keeps the planner from counting the same test twice.
+CREATE FUNCTION has_subject(entry audit, wanted text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+    SELECT entry.is_v1 AND entry.subject = wanted
+        OR NOT entry.is_v1 AND hashtext(entry.subject) = hashtext(wanted) AND CASE WHEN entry.subject = wanted THEN true END
+$$;
+CREATE FUNCTION is_of_run(entry audit, flow text, run text, key uuid) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+    SELECT entry.is_v1 AND entry.v1_run = key
+        OR NOT entry.is_v1 AND hashtext(entry.flow_id) # hashtext(entry.run_id) = hashtext(flow) # hashtext(run)
+            AND CASE WHEN entry.flow_id = flow AND entry.run_id = run THEN true END
+$$;
+
+-- The rows that show a record, job, command or agent id. A skipped command names the one that it repeats.
+CREATE FUNCTION audit_about(about text) RETURNS SETOF audit LANGUAGE sql STABLE AS $$
+    SELECT * FROM audit WHERE detail = about AND subject IS DISTINCT FROM about AND agent_id <> about
+        AND agent_id = ANY(ARRAY(SELECT agent_id FROM audit WHERE has_subject(audit, about) UNION SELECT agent_id FROM commands WHERE id = about))
+    UNION ALL SELECT * FROM audit WHERE agent_id = about AND subject IS DISTINCT FROM about
+    UNION ALL SELECT * FROM audit WHERE has_subject(audit, about) AND kind NOT IN ('page', 'expect', 'queue')
+$$;
+
+-- A partition takes the rows from when it opens until the next one does. Number 0 is `audit_v1`.
+CREATE TABLE audit_partitions (
+    number   integer PRIMARY KEY,
+    opens_at timestamptz NOT NULL
+);
+INSERT INTO audit_partitions SELECT 0, '-infinity' WHERE EXISTS (TABLE audit_v1);
+
+-- Adding a row to `audit_partitions` makes the partition, and deleting the row drops it. This runs
+-- with the owner's rights, so workers need no right to change the schema.
+--
+-- A drop waits for all who use the trail, and new writers wait behind it. So it soon gives up,
+-- and the row stays for a later try. Attaching a partition holds up nobody.
+CREATE FUNCTION follow_audit_partitions() RETURNS trigger LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '250ms' AS $$
+DECLARE
+    whole text := format('%I.audit_rows', TG_TABLE_SCHEMA);
+BEGIN
+    IF TG_OP = 'INSERT' THEN
+        EXECUTE format('CREATE TABLE %s_%s (LIKE %1$s INCLUDING DEFAULTS)', whole, NEW.number);
+        EXECUTE format('ALTER TABLE %s ATTACH PARTITION %1$s_%s FOR VALUES IN (%2$s)', whole, NEW.number);
+        RETURN NEW;
+    ELSIF OLD.number = 0 THEN
+        EXECUTE format('TRUNCATE %I.audit_v1', TG_TABLE_SCHEMA);
+    ELSE
+        EXECUTE format('DROP TABLE %s_%s', whole, OLD.number);
+    END IF;
+    RETURN OLD;
+EXCEPTION WHEN lock_not_available THEN
+    RETURN NULL;
+END
+$$;
+REVOKE ALL ON FUNCTION follow_audit_partitions FROM PUBLIC;
+CREATE TRIGGER follow BEFORE INSERT OR DELETE ON audit_partitions FOR EACH ROW EXECUTE FUNCTION follow_audit_partitions();
+INSERT INTO audit_partitions VALUES (1, now());

@@ -1,0 +1,1 @@
+SELECT count(*) AS "count!" FROM audit WHERE at < now() - make_interval(secs => $1) AND partition <> ALL($2)

@@ -1,0 +1,1 @@
+DELETE FROM audit_partitions WHERE number = $1
