@@ -13,6 +13,7 @@ mod operator;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/flowgate/rig/mod.rs"]
 mod rig;
+mod soak;
 mod throughput;
 
 use rig::{Rig, Servers, Settings};
@@ -84,5 +85,6 @@ async fn main() {
         housekeeping::many_runs,
         housekeeping::publish,
         operator::operator,
+        soak::soak
     );
 }
