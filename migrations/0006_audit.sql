@@ -6,27 +6,31 @@ ALTER TABLE audit RENAME TO audit_v1;
 CREATE TABLE audit_rows (
     batch        bigint NOT NULL,
     at           timestamptz NOT NULL DEFAULT now(),
+    run          uuid,
     item         uuid,              -- the x-flowgate-id of a record or page
     against      uuid,              -- that of the message which it was compared with
     partition    integer NOT NULL,
     position     smallint NOT NULL, -- in the batch
+    leads_flow   boolean NOT NULL DEFAULT false, -- it is its flow's first row in the batch
     kind         text,              -- these three are null for 'record', 'forwarded' and 'new'
     outcome      text,
     reason       text,
     subject      text COLLATE "C",  -- a record, page, job or command id
-    flow_id      text COLLATE "C",
-    run_id       text COLLATE "C",
+    flow_id      text,
+    run_id       text,
     agent_id     text COLLATE "C",
     command_type text,
     lane         text COLLATE "C",  -- the plain lane that it came through
     detail       text
 ) PARTITION BY LIST (partition);
 CREATE INDEX ON audit_rows (batch);
-CREATE INDEX ON audit_rows (hashtext(subject), batch) WHERE subject IS NOT NULL;
-CREATE INDEX ON audit_rows ((hashtext(flow_id) # hashtext(run_id)), batch) WHERE run_id IS NOT NULL;
+CREATE INDEX ON audit_rows (subject, batch) WHERE subject IS NOT NULL;
+CREATE INDEX ON audit_rows (run, batch) WHERE run IS NOT NULL;
+CREATE INDEX ON audit_rows (flow_id, batch) WHERE leads_flow;
 CREATE INDEX ON audit_rows (agent_id, batch) WHERE agent_id IS NOT NULL;
 CREATE INDEX ON audit_rows (lane, batch) WHERE lane IS NOT NULL;
 CREATE INDEX ON audit_rows (batch) WHERE coalesce(kind, 'record') = 'queue';
+CREATE STATISTICS audit_words (mcv) ON (coalesce(kind, 'record')), (coalesce(outcome, 'forwarded')), (coalesce(reason, 'new')) FROM audit_rows;
 
 -- It leaves room for the positions: see src/ledger/audit.rs.
 CREATE SEQUENCE audit_batches INCREMENT 2000 OWNED BY audit_rows.batch;
@@ -34,34 +38,23 @@ SELECT setval('audit_batches', coalesce(max(id), 0) + 1, false) FROM audit_v1;
 -- A role that may write the tables needs no further grant. Others lack the use of the schema.
 GRANT USAGE ON SEQUENCE audit_batches TO PUBLIC;
 
--- Its indexes serve the order `batch, id`, and the two conditions below.
+-- Its indexes serve the order `batch, id`.
 CREATE VIEW audit AS
     SELECT batch + position AS id, at, coalesce(kind, 'record') AS kind, coalesce(outcome, 'forwarded') AS outcome,
-        coalesce(reason, 'new') AS reason, subject, item, against, flow_id, run_id, agent_id, command_type, lane, detail,
-        batch, partition, ctid AS address, false AS is_v1, NULL::uuid AS v1_run
+        coalesce(reason, 'new') AS reason, subject, item, against, run, flow_id, run_id, agent_id, command_type, lane, detail,
+        batch, partition, ctid AS address
     FROM audit_rows
 UNION ALL
-    SELECT id, at, kind, outcome, reason, subject, item, NULL::uuid, flow_id COLLATE "C", run_id COLLATE "C", agent_id, command_type,
-        NULL::text COLLATE "C", detail, id, 0, ctid, true, run
+    SELECT id, at, kind, outcome, reason, subject, item, NULL::uuid, run, flow_id, run_id, agent_id, command_type,
+        NULL::text COLLATE "C", detail, id, 0, ctid
     FROM audit_v1;
-
--- The new rows are indexed by hashes. `CASE` keeps the planner from counting the same test twice.
-CREATE FUNCTION has_subject(entry audit, wanted text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
-    SELECT entry.is_v1 AND entry.subject = wanted
-        OR NOT entry.is_v1 AND hashtext(entry.subject) = hashtext(wanted) AND CASE WHEN entry.subject = wanted THEN true END
-$$;
-CREATE FUNCTION is_of_run(entry audit, flow text, run text, key uuid) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
-    SELECT entry.is_v1 AND entry.v1_run = key
-        OR NOT entry.is_v1 AND hashtext(entry.flow_id) # hashtext(entry.run_id) = hashtext(flow) # hashtext(run)
-            AND CASE WHEN entry.flow_id = flow AND entry.run_id = run THEN true END
-$$;
 
 -- The rows that show a record, job, command or agent id. A skipped command names the one that it repeats.
 CREATE FUNCTION audit_about(about text) RETURNS SETOF audit LANGUAGE sql STABLE AS $$
     SELECT * FROM audit WHERE detail = about AND subject IS DISTINCT FROM about AND agent_id <> about
-        AND agent_id = ANY(ARRAY(SELECT agent_id FROM audit WHERE has_subject(audit, about) UNION SELECT agent_id FROM commands WHERE id = about))
+        AND agent_id = ANY(ARRAY(SELECT agent_id FROM audit WHERE subject = about UNION SELECT agent_id FROM commands WHERE id = about))
     UNION ALL SELECT * FROM audit WHERE agent_id = about AND subject IS DISTINCT FROM about
-    UNION ALL SELECT * FROM audit WHERE has_subject(audit, about) AND kind NOT IN ('page', 'expect', 'queue')
+    UNION ALL SELECT * FROM audit WHERE subject = about AND kind NOT IN ('page', 'expect', 'queue')
 $$;
 
 -- A partition takes the rows from when it opens until the next one does. Number 0 is `audit_v1`.
@@ -82,7 +75,7 @@ DECLARE
     whole text := format('%I.audit_rows', TG_TABLE_SCHEMA);
 BEGIN
     IF TG_OP = 'INSERT' THEN
-        EXECUTE format('CREATE TABLE %s_%s (LIKE %1$s INCLUDING DEFAULTS)', whole, NEW.number);
+        EXECUTE format('CREATE TABLE %s_%s (LIKE %1$s INCLUDING DEFAULTS INCLUDING STATISTICS)', whole, NEW.number);
         EXECUTE format('ALTER TABLE %s ATTACH PARTITION %1$s_%s FOR VALUES IN (%2$s)', whole, NEW.number);
         RETURN NEW;
     ELSIF OLD.number = 0 THEN

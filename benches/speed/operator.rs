@@ -28,12 +28,13 @@ const HISTORY: &str = "
 const AUDIT: &str = "
     SELECT 'record', CASE WHEN n > 200000 AND n % 5 = 0 THEN 'duplicate' ELSE 'forwarded' END,
         CASE WHEN n > 200000 AND n % 5 = 0 THEN 'unchanged' ELSE 'new' END, 'sku-' || n % 70000, md5(n::text)::uuid,
-        'flow-' || n / 175 % 20, 'run-' || n / 175, NULL, NULL
+        'flow-' || n / 175 % 20, 'run-' || n / 175, NULL, NULL, md5((n / 175)::text)::uuid
     FROM generate_series(0, 3499999) AS n
-    UNION ALL SELECT 'record', 'forwarded', 'new', 'big-' || n, NULL, 'f', 'big', NULL, NULL FROM generate_series(1, 1000000) AS n
-    UNION ALL SELECT 'command', 'forwarded', 'new', id, NULL, NULL, NULL, agent_id, command_type FROM commands
+    UNION ALL SELECT 'record', 'forwarded', 'new', 'big-' || n, NULL, 'f', 'big', NULL, NULL, key
+        FROM runs, generate_series(1, 1000000) AS n WHERE run_id = 'big'
+    UNION ALL SELECT 'command', 'forwarded', 'new', id, NULL, NULL, NULL, agent_id, command_type, NULL FROM commands
     UNION ALL SELECT 'record', CASE WHEN n < 50000 THEN 'forwarded' ELSE 'duplicate' END,
-        CASE WHEN n < 50000 THEN 'update' ELSE 'same_slot' END, 'hot', md5((n % 50000)::text)::uuid, 'f', 'big', NULL, NULL
+        CASE WHEN n < 50000 THEN 'update' ELSE 'same_slot' END, 'hot', md5((n % 50000)::text)::uuid, 'f', 'big', NULL, NULL, NULL
     FROM generate_series(0, 50049) AS n";
 
 const COMMANDS: [&str; 25] = [

@@ -105,7 +105,7 @@ pub async fn stored(bench: &Bench) {
     ))
     .await;
     let audit =
-        "SELECT 'record', 'forwarded', 'new', id, item, 'f', run::text, NULL, NULL FROM past";
+        "SELECT 'record', 'forwarded', 'new', id, item, 'f', 'old', NULL, NULL, run FROM past";
     fill_audit(&full, audit).await;
     full.sql("VACUUM ANALYZE").await;
     let (mut empties, mut fulls) = (Vec::new(), Vec::new());

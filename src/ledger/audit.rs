@@ -1,6 +1,7 @@
 //! Writes the audit trail: a row for every message, and for what operators did.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use sqlx::query_file;
 use uuid::Uuid;
@@ -121,12 +122,21 @@ impl AuditStore<'_, Write> {
                 column(entries, |entry| entry.about.lane.as_deref()) as Vec<Option<&str>>,
                 column(entries, |entry| entry.detail.as_deref().map(storable))
                     as Vec<Option<String>>,
+                column(entries, |entry| entry.about.run.map(|run| run.0)) as Vec<Option<Uuid>>,
+                &leading_their_flows(entries),
             )
             .execute(self.tx.sql())
             .await?;
         }
         Ok(())
     }
+}
+
+/// For each entry, whether it is the first of its flow.
+fn leading_their_flows(entries: &[Entry<'_>]) -> Vec<bool> {
+    let mut seen = BTreeSet::new();
+    let flows = entries.iter().map(|entry| entry.about.flow_id.as_deref());
+    flows.map(|flow| flow.is_some_and(|flow| seen.insert(flow))).collect()
 }
 
 /// The commonest word of a column is stored as null, which takes no room.

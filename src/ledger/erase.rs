@@ -60,9 +60,10 @@ impl<Access> ErasureStore<'_, Access> {
 impl ErasureStore<'_, Write> {
     /// A chunk of the rows about the id or its commands. Returns how many, and whether there may be more.
     pub async fn erase_audit(self, id: &str) -> Result<(i64, bool)> {
-        let delete = query_file_scalar!("src/ledger/sql/audit/erase.sql", id, AUDIT_CHUNK);
+        let delete = query_file!("src/ledger/sql/audit/erase.sql", id, AUDIT_CHUNK);
         let rows = delete.fetch_one(self.tx.sql()).await?;
-        Ok((rows, rows == AUDIT_CHUNK))
+        // A row that another erasure has changed meanwhile is left for the next chunk.
+        Ok((rows.deleted, rows.found == AUDIT_CHUNK || rows.deleted < rows.found))
     }
 
     /// Deletes the command with this id, or this agent's, and takes the agent's name out of the statistics.

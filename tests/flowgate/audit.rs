@@ -84,6 +84,16 @@ async fn a_long_reader_delays_a_drop_and_nothing_else() {
 }
 
 #[tokio::test]
+async fn erasing_the_first_row_of_a_batch_hides_no_other() {
+    let gate = Rig::idle(&[]).await;
+    gate.send_all(["jane", "a", "jane", "b"].map(|id| record("r", id, json!({})))).await;
+    gate.add_worker().await;
+    gate.output().await;
+    gate.json("erase --id jane --yes").await;
+    assert_eq!(subjects(&gate, "--limit 9").await, ["b", "a"]);
+}
+
+#[tokio::test]
 async fn nothing_is_lost_or_repeated_while_partitions_come_and_go() {
     let gate = Rig::with(&[("AUDIT__RETENTION", "1s"), ("CLEANUP__INTERVAL", "100ms")]).await;
     let turned_over =
