@@ -25,7 +25,7 @@ app.conf.update(
 )
 
 
-@app.task(bind=True, default_retry_delay=0)  # type: ignore[untyped-decorator]
+@app.task(bind=True, default_retry_delay=0)
 def note(self: Any, path: str, text: str, failures: int) -> None:
     """Appends a line to a file at each try, and asks to be retried `failures` times."""
     with open(path, "a", encoding="utf-8") as file:
