@@ -62,6 +62,8 @@ const WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL lock_timeout = '15s';
     SET LOCAL statement_timeout = '25s'; SET LOCAL synchronous_commit = on; SET LOCAL enable_seqscan = off;
     SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off";
+/// Planning a small batch's statements anew would cost as much as running them.
+const PLAN_ONCE: &str = "SET LOCAL plan_cache_mode = force_generic_plan";
 /// The figures on one page are of one moment. An operator's filters are optional, so each query is
 /// planned for the ones that it has.
 const READ: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL plan_cache_mode = force_custom_plan";
@@ -111,6 +113,7 @@ pub struct Ledger {
     pool: PgPool,
     schema: Arc<str>,
     begin_write: Arc<str>,
+    begin_batch: Arc<str>,
     begin_read: Arc<str>,
 }
 
@@ -159,6 +162,7 @@ impl Ledger {
             pool,
             schema: config.namespace.to_string().into(),
             begin_write: begin(WRITE).into(),
+            begin_batch: begin(&format!("{WRITE}; {PLAN_ONCE}")).into(),
             begin_read: begin(&format!(
                 "{READ}; SET LOCAL statement_timeout = {}",
                 share.read_timeout.as_millis()
@@ -169,6 +173,11 @@ impl Ledger {
 
     pub async fn write(&self) -> Result<Tx> {
         self.begin(&self.begin_write).await
+    }
+
+    /// For what a lane does with every batch.
+    pub async fn write_batch(&self) -> Result<Tx> {
+        self.begin(&self.begin_batch).await
     }
 
     pub async fn read(&self) -> Result<Tx<Read>> {

@@ -38,7 +38,7 @@ impl<'a> Progress<'a> {
         if self.now == self.saved {
             return Ok(());
         }
-        bounded(async { self.commit(self.backend.ledger.write().await?).await }).await
+        bounded(async { self.commit(self.backend.ledger.write_batch().await?).await }).await
     }
 
     /// Commits a transaction of the sender's, with the checkpoint. It fails if the lane is lost.

@@ -253,7 +253,7 @@ impl Session<'_> {
         let (backend, ownership) = (&self.owner.worker.backend, self.owner.ownership);
         let _turn = self.owner.admitting.acquire().await;
         let transaction = async {
-            let mut tx = backend.ledger.write().await?;
+            let mut tx = backend.ledger.write_batch().await?;
             let judged = admission::judge(backend, &mut tx, &batch.inputs[part.clone()]).await?;
             let recorded = self
                 .subscription
