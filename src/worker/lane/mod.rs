@@ -128,9 +128,10 @@ impl LaneTask {
     }
 
     async fn report_alarms(&self, worker: &Worker, link: &Link) -> std::convert::Infallible {
-        let mut was_blocked = false;
+        let (mut roster, mut was_blocked) = (worker.roster.subscribe(), false);
         loop {
-            tokio::time::sleep(Duration::from_millis(250)).await;
+            // The roster wakes every lane anyway. A timer for each would keep an idle worker busy.
+            let _ = tokio::time::timeout(Duration::from_secs(1), roster.changed()).await;
             if link.is_blocked() {
                 worker.health.report(&self.name, &Fault::alarm());
             } else if was_blocked {
