@@ -1,8 +1,10 @@
 //! What lanes and partitions buy.
 
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
+use tokio::io::AsyncWriteExt;
 
 use crate::drain::*;
 use crate::latency::percentiles;
@@ -61,13 +63,19 @@ pub async fn backfill(bench: &Bench) {
 
 /// Holds a worker to a tenth of a core, by stopping it whenever it is ahead of that.
 async fn throttle(worker: &Worker) {
+    // Starting `kill` for each signal would take a share of the cores that the servers need.
+    let mut shell = tokio::process::Command::new("sh");
+    let mut shell = shell.stdin(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let mut commands = shell.stdin.take().unwrap();
     let (started, used_before, mut is_stopped) = (Instant::now(), cpu::seconds(worker.id()), false);
     loop {
         pause(10).await;
         let is_ahead =
             cpu::seconds(worker.id()) - used_before > started.elapsed().as_secs_f64() / 10.0;
         if std::mem::replace(&mut is_stopped, is_ahead) != is_ahead {
-            worker.signal(if is_ahead { "STOP" } else { "CONT" });
+            let kill =
+                format!("kill -{} {}\n", if is_ahead { "STOP" } else { "CONT" }, worker.id());
+            commands.write_all(kill.as_bytes()).await.unwrap();
         }
     }
 }
