@@ -109,8 +109,9 @@ async fn the_dashboard_works_behind_a_tls_proxy() {
     gate.pass([Message::raw("flow.page", "")]).await;
     certificate(dir.path(), "proxy", "");
     let upstream = gate.worker().url("").await;
+    // Only root's nginx changes its user, and by default to a group that Debian lacks.
     let settings = format!(
-        "daemon off; master_process off; pid pid; error_log stderr; events {{}}
+        "user root root; daemon off; master_process off; pid pid; error_log stderr; events {{}}
         http {{
             access_log off; client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
             server {{

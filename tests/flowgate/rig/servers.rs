@@ -14,8 +14,9 @@ pub struct Servers {
 /// The path of a program, which is installed if need be.
 pub fn program(name: &str, package: &str) -> PathBuf {
     let mut script = Command::new(SCRIPT);
-    // Debian has the others, and no Valkey before version 13.
-    script.env("SERVERS_FROM", if package.ends_with("-server") { "" } else { "debian" });
+    // Debian has no Valkey before version 13, and would start its nginx on port 80.
+    let is_from_conda = package.ends_with("-server") || package == "nginx";
+    script.env("SERVERS_FROM", if is_from_conda { "" } else { "debian" });
     printed_path(script.args(["which", name, package]))
 }
 
