@@ -67,7 +67,8 @@ async fn a_long_reader_delays_a_drop_and_nothing_else() {
     gate.pass([record("r", "thursday", json!({}))]).await;
     gate.sql(
         "UPDATE audit_partitions SET opens_at = opens_at - interval '40 days';
-         UPDATE audit_rows SET at = at - interval '40 days' WHERE subject <> 'thursday'",
+         UPDATE audit_rows SET at = at - interval '40 days'
+            WHERE batch < (SELECT batch FROM audit WHERE subject = 'thursday')",
     )
     .await;
     let blocked = gate.cli("cleanup --expired --json").await.expect(0).says("A long transaction");
