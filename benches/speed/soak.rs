@@ -1,4 +1,4 @@
-//! Steady traffic with short retentions, to show that nothing grows without end.
+//! Steady traffic with short retentions, to show which sizes level off.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};

@@ -10,7 +10,7 @@ use std::task::{Context, Poll, Waker, ready};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::PollSemaphore;
 
-/// For all connections together. Storing a message and sending it make up to three more copies.
+/// For all connections together. Storing a message and sending it make up to four more copies.
 const SHARED_BYTES: usize = 24 << 20;
 /// One connection takes no more, so that it leaves some to the others.
 const CONNECTION_BYTES: usize = 16 << 20;
