@@ -88,7 +88,7 @@ impl Task for Probes {
             let _ = worker.backend.cache.probe().await;
             tokio::time::sleep(PROBE_EVERY).await;
             if worker.saw_unroutable.swap(false, Ordering::Relaxed) {
-                worker.declare(Duration::ZERO).await?;
+                worker.declare_anew().await?;
                 worker.rewire.notify_one();
             }
         }

@@ -67,9 +67,18 @@ impl Worker {
         })
     }
 
-    /// Makes the built-in topology whole, unless that was done within `recent`. After an outage every task
-    /// comes here at once, and one declaration serves them all.
-    pub(super) async fn declare(&self, recent: Duration) -> Result<()> {
+    /// Makes the built-in topology whole. Every task that relies on it begins here. At the start and
+    /// after an outage they all come at once, and one declaration serves them all.
+    pub(super) async fn declare(&self) -> Result<()> {
+        self.declare_unless_within(Duration::from_millis(500)).await
+    }
+
+    /// The same, for a task that has just found a part of it missing.
+    pub(super) async fn declare_anew(&self) -> Result<()> {
+        self.declare_unless_within(Duration::ZERO).await
+    }
+
+    async fn declare_unless_within(&self, recent: Duration) -> Result<()> {
         let Backend { ledger, broker, .. } = &self.backend;
         let mut declared_at = self.declared_at.lock().await;
         if declared_at.is_some_and(|at| at.elapsed() < recent) {
@@ -97,7 +106,7 @@ impl Worker {
     /// Declares a lane's input queue again, once it has been found missing.
     pub(super) async fn restore_input(&self, lane: &Lane) -> Result<()> {
         if lane.name.is_built_in() {
-            return self.declare(Duration::ZERO).await;
+            return self.declare_anew().await;
         }
         let broker = &self.backend.broker;
         bounded(self.record_lost_queue(&broker.names.of_queue(&lane.inputs()[0]))).await?;

@@ -37,7 +37,7 @@ impl Task for Timers {
         let period = (shortest_timer.0 / 4).clamp(QUICK_POLL, LONGEST_TICK);
         let mut stalls_checked = DateTime::<Utc>::MIN_UTC;
         // A tick that was claimed before the queues exist would be lost, and its successor 5 s late.
-        worker.declare(Duration::from_millis(500)).await?;
+        worker.declare().await?;
         loop {
             let clock = tick(worker, period).await?;
             telemetry::server_health(Server::Postgres, None);

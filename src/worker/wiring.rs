@@ -22,7 +22,7 @@ impl Task for Wiring {
 
     async fn session(&self, worker: &Worker, _: &CancellationToken) -> Result<()> {
         let backend = &worker.backend;
-        worker.declare(Duration::from_millis(500)).await?;
+        worker.declare().await?;
         let mut is_thorough = true;
         loop {
             for lane in

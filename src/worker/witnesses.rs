@@ -29,6 +29,8 @@ impl Task for Keeper {
 
     async fn session(&self, worker: &Worker, _: &CancellationToken) -> Result<()> {
         let backend = &worker.backend;
+        // A witness is planted through one of our exchanges.
+        worker.declare().await?;
         worker.health.clear(self.name());
         loop {
             if tokio::time::timeout(CHECK_EVERY, worker.wake_keeper.notified()).await.is_err() {

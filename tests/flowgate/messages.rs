@@ -3,6 +3,7 @@
 use lapin::BasicProperties;
 use serde_json::json;
 
+use crate::rig::proxy::{Proxy, Trap};
 use crate::rig::*;
 
 fn dressed() -> BasicProperties {
@@ -67,6 +68,17 @@ async fn many_workers_can_start_at_once() {
     gate.send(expect("r", json!({"records": 0}))).await;
     gate.event("flow.completed").await;
     assert_eq!(gate.count("audit WHERE kind = 'queue'").await, 0);
+}
+
+#[tokio::test]
+async fn no_task_uses_an_exchange_that_a_slow_broker_has_yet_to_declare() {
+    let (gate, proxy) = (Rig::bare(&[]), Proxy::to(&shared("AMQP_URL")).await);
+    proxy.arm(Trap { after: &[b".notes"], arrives: false });
+    let worker = gate.spawn(&[("AMQP_URL", &proxy.url)]);
+    proxy.sprung().await;
+    // It is ready once that declaration has timed out and another has been made.
+    worker.ready().await;
+    assert!(!worker.log().contains("NOT_FOUND"), "{}", worker.log());
 }
 
 #[tokio::test]

@@ -55,7 +55,7 @@ impl Task for LaneTask {
     async fn session(&self, worker: &Worker, stop: &CancellationToken) -> Result<()> {
         let stand_by = async {
             let vacant = standby::wait_until_vacant(worker, &self.lane.name, &self.name).await?;
-            worker.declare(Duration::from_millis(500)).await?;
+            worker.declare().await?;
             let link = worker.backend.broker.connect(&format!("send {}", self.lane.name)).await?;
             Result::<_>::Ok((vacant, link))
         };
