@@ -7,7 +7,7 @@ use sqlx::query_file;
 use uuid::Uuid;
 
 use super::stores::AuditStore;
-use super::{Write, column, storable};
+use super::{Write, column, sparse_column, storable};
 use crate::fault::Result;
 use crate::message::{Kind, MessageId, Origin, RunKey, RunName};
 use crate::rules::commands::Command;
@@ -108,21 +108,26 @@ impl AuditStore<'_, Write> {
             let words = column(entries, |entry| entry.what.words());
             query_file!(
                 "src/ledger/sql/audit/add.sql",
-                column(&words, |(kind, ..)| unless(kind, "record")) as Vec<Option<&str>>,
-                column(&words, |(_, outcome, _)| unless(outcome.as_str(), "forwarded"))
+                sparse_column(&words, |(kind, ..)| unless(kind, "record")) as Vec<Option<&str>>,
+                sparse_column(&words, |(_, outcome, _)| unless(outcome.as_str(), "forwarded"))
                     as Vec<Option<&str>>,
-                column(&words, |(.., reason)| unless(reason, "new")) as Vec<Option<&str>>,
-                column(entries, |entry| entry.about.subject.as_deref()) as Vec<Option<&str>>,
-                column(entries, |entry| entry.about.item.map(|id| id.0)) as Vec<Option<Uuid>>,
-                column(entries, |entry| entry.about.against.map(|id| id.0)) as Vec<Option<Uuid>>,
-                column(entries, |entry| entry.about.flow_id.as_deref()) as Vec<Option<&str>>,
-                column(entries, |entry| entry.about.run_id.as_deref()) as Vec<Option<&str>>,
-                column(entries, |entry| entry.about.agent_id.as_deref()) as Vec<Option<&str>>,
-                column(entries, |entry| entry.about.command_type.as_deref()) as Vec<Option<&str>>,
-                column(entries, |entry| entry.about.lane.as_deref()) as Vec<Option<&str>>,
-                column(entries, |entry| entry.detail.as_deref().map(storable))
+                sparse_column(&words, |(.., reason)| unless(reason, "new")) as Vec<Option<&str>>,
+                sparse_column(entries, |entry| entry.about.subject.as_deref()) as Vec<Option<&str>>,
+                sparse_column(entries, |entry| entry.about.item.map(|id| id.0))
+                    as Vec<Option<Uuid>>,
+                sparse_column(entries, |entry| entry.about.against.map(|id| id.0))
+                    as Vec<Option<Uuid>>,
+                sparse_column(entries, |entry| entry.about.flow_id.as_deref()) as Vec<Option<&str>>,
+                sparse_column(entries, |entry| entry.about.run_id.as_deref()) as Vec<Option<&str>>,
+                sparse_column(entries, |entry| entry.about.agent_id.as_deref())
+                    as Vec<Option<&str>>,
+                sparse_column(entries, |entry| entry.about.command_type.as_deref())
+                    as Vec<Option<&str>>,
+                sparse_column(entries, |entry| entry.about.lane.as_deref()) as Vec<Option<&str>>,
+                sparse_column(entries, |entry| entry.detail.as_deref().map(storable))
                     as Vec<Option<String>>,
-                column(entries, |entry| entry.about.run.map(|run| run.0)) as Vec<Option<Uuid>>,
+                sparse_column(entries, |entry| entry.about.run.map(|run| run.0))
+                    as Vec<Option<Uuid>>,
                 &leading_their_flows(entries),
             )
             .execute(self.tx.sql())

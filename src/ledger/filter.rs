@@ -9,7 +9,7 @@ use sqlx::query_file;
 use uuid::Uuid;
 
 use super::stores::FilterStore;
-use super::{Write, column};
+use super::{Write, column, sparse_column};
 use crate::fault::{Fault, Result};
 use crate::message::{ContentHash, FlowKey, ItemKey, Key, MessageId, RouteHash, RunKey, Version};
 use crate::rules::Stamp;
@@ -108,8 +108,8 @@ impl FilterStore<'_, Write> {
             &column(rows, |(_, slot, _)| slot.item.0),
             column(rows, |(_, slot, _)| slot.route.map(|route| route.0)) as Vec<Option<i64>>,
             &column(rows, |(_, slot, _)| slot.revision),
-            column(rows, |(_, slot, _)| slot.expires_at) as Vec<Option<DateTime<Utc>>>,
-            column(rows, |(_, slot, _)| slot.version.as_ref().map(Version::as_str))
+            sparse_column(rows, |(_, slot, _)| slot.expires_at) as Vec<Option<DateTime<Utc>>>,
+            sparse_column(rows, |(_, slot, _)| slot.version.as_ref().map(Version::as_str))
                 as Vec<Option<&str>>,
             stamps(rows) as Vec<Option<i64>>,
         );
@@ -129,7 +129,7 @@ impl FilterStore<'_, Write> {
             column(rows, |(_, memory, _)| memory.forwarded_as.0) as Vec<Uuid>,
             &column(rows, |(_, memory, _)| memory.at),
             &column(rows, |(_, memory, _)| memory.expires_at),
-            column(rows, |(_, memory, _)| memory.version.as_ref().map(Version::as_str))
+            sparse_column(rows, |(_, memory, _)| memory.version.as_ref().map(Version::as_str))
                 as Vec<Option<&str>>,
             stamps(rows) as Vec<Option<i64>>,
         );
@@ -138,7 +138,7 @@ impl FilterStore<'_, Write> {
 }
 
 fn stamps<K, V>(rows: &[(K, V, Option<Stamp>)]) -> Vec<Option<i64>> {
-    column(rows, |(.., stamp)| stamp.map(|stamp| stamp.0))
+    sparse_column(rows, |(.., stamp)| stamp.map(|stamp| stamp.0))
 }
 
 /// `written` counts the rows that were updated.

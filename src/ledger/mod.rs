@@ -200,6 +200,13 @@ fn column<'a, R, T>(rows: &'a [R], field: impl Fn(&'a R) -> T) -> Vec<T> {
     rows.iter().map(field).collect()
 }
 
+/// The same without the nulls at its end, which `unnest` puts back beside a longer array.
+/// A field that no row has then costs nothing.
+fn sparse_column<'a, R, T>(rows: &'a [R], field: impl Fn(&'a R) -> Option<T>) -> Vec<Option<T>> {
+    let last = rows.iter().rposition(|row| field(row).is_some());
+    column(&rows[..last.map_or(0, |last| last + 1)], field)
+}
+
 /// Text that PostgreSQL can store.
 fn storable(text: &str) -> String {
     text.replace('\0', "\\0")

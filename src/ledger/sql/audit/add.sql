@@ -3,6 +3,6 @@ INSERT INTO audit_rows (batch, partition, position, kind, outcome, reason, subje
     command_type, lane, detail, run, leads_flow)
 SELECT (SELECT nextval('audit_batches')),
     (SELECT number FROM audit_partitions WHERE number > 0 ORDER BY opens_at > now(), number DESC LIMIT 1),
-    generate_series(0, cardinality($1::text[]) - 1), unnest($1), unnest($2::text[]), unnest($3::text[]), unnest($4::text[]),
+    generate_series(0, cardinality($14::boolean[]) - 1), unnest($1::text[]), unnest($2::text[]), unnest($3::text[]), unnest($4::text[]),
     unnest($5::uuid[]), unnest($6::uuid[]), unnest($7::text[]), unnest($8::text[]), unnest($9::text[]), unnest($10::text[]),
-    unnest($11::text[]), unnest($12::text[]), unnest($13::uuid[]), unnest($14::boolean[])
+    unnest($11::text[]), unnest($12::text[]), unnest($13::uuid[]), unnest($14)

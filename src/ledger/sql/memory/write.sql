@@ -10,5 +10,5 @@ WITH new AS NOT MATERIALIZED (
 UPDATE memory
 SET content = new.content, route = new.route, item = new.item, at = new.at, expires_at = new.expires_at, version = new.version
 FROM new
-WHERE cardinality(array_remove($9, NULL)) > 0 AND stamp IS NOT NULL
+WHERE cardinality($9) > 0 AND stamp IS NOT NULL
     AND memory.flow = new.flow AND memory.id = new.id AND memory.xmin::text::bigint = stamp

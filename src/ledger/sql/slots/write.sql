@@ -11,5 +11,5 @@ UPDATE slots
 SET item = new.item, route = new.route, revision = new.revision, expires_at = new.expires_at, version = new.version,
     is_forgotten = false
 FROM new
-WHERE cardinality(array_remove($8, NULL)) > 0 AND stamp IS NOT NULL
+WHERE cardinality($8) > 0 AND stamp IS NOT NULL
     AND slots.run = new.run AND slots.slot = new.slot AND slots.xmin::text::bigint = stamp
