@@ -17,15 +17,15 @@ use crate::rules::filter::{Filter, Memory, MemoryName, Slot, SlotName};
 
 impl<Access> FilterStore<'_, Access> {
     pub async fn load_slots(self, filter: &mut Filter, mut names: Vec<SlotName>) -> Result<()> {
-        if names.is_empty() {
-            return Ok(());
-        }
         names.sort_unstable();
         names.dedup();
+        let Some((last_run, last_slot)) = names.last() else { return Ok(()) };
         let select = query_file!(
             "src/ledger/sql/slots/read.sql",
             &column(&names, |(run, _)| run.0),
             column(&names, |(_, slot)| slot.as_bytes()) as Vec<&[u8]>,
+            last_run.0,
+            last_slot.as_bytes(),
         );
         for row in select.fetch_all(self.tx.sql()).await? {
             let slot = Slot {
