@@ -3,15 +3,17 @@
 ALTER TABLE audit RENAME TO audit_v1;
 
 -- The rows that one statement writes share a `batch`, so its indexes hold that number once for all of them.
+-- A run is indexed by one of its rows in each batch, which leads to the others. Rows that name a
+-- flow and no run count as a run with the empty id.
 CREATE TABLE audit_rows (
     batch        bigint NOT NULL,
     at           timestamptz NOT NULL DEFAULT now(),
-    run          uuid,
+    leads_run    uuid,              -- the run's key, in that one row
     item         uuid,              -- the x-flowgate-id of a record or page
     against      uuid,              -- that of the message which it was compared with
     partition    integer NOT NULL,
     position     smallint NOT NULL, -- in the batch
-    leads_flow   boolean NOT NULL DEFAULT false, -- it is its flow's first row in the batch
+    run_number   smallint,          -- tells its run from the batch's others
     kind         text,              -- these three are null for 'record', 'forwarded' and 'new'
     outcome      text,
     reason       text,
@@ -23,10 +25,10 @@ CREATE TABLE audit_rows (
     lane         text COLLATE "C",  -- the plain lane that it came through
     detail       text
 ) PARTITION BY LIST (partition);
-CREATE INDEX ON audit_rows (batch);
+CREATE INDEX ON audit_rows (batch, run_number);
 CREATE INDEX ON audit_rows (subject, batch) WHERE subject IS NOT NULL;
-CREATE INDEX ON audit_rows (run, batch) WHERE run IS NOT NULL;
-CREATE INDEX ON audit_rows (flow_id, batch) WHERE leads_flow;
+CREATE INDEX ON audit_rows (leads_run, batch) WHERE leads_run IS NOT NULL;
+CREATE INDEX ON audit_rows (flow_id, batch) WHERE leads_run IS NOT NULL;
 CREATE INDEX ON audit_rows (agent_id, batch) WHERE agent_id IS NOT NULL;
 CREATE INDEX ON audit_rows (lane, batch) WHERE lane IS NOT NULL;
 CREATE INDEX ON audit_rows (batch) WHERE coalesce(kind, 'record') = 'queue';
@@ -38,15 +40,15 @@ SELECT setval('audit_batches', coalesce(max(id), 0) + 1, false) FROM audit_v1;
 -- A role that may write the tables needs no further grant. Others lack the use of the schema.
 GRANT USAGE ON SEQUENCE audit_batches TO PUBLIC;
 
--- Its indexes serve the order `batch, id`.
+-- Its indexes serve the order `batch, id`. Each of version 1's rows is a batch of its own.
 CREATE VIEW audit AS
     SELECT batch + position AS id, at, coalesce(kind, 'record') AS kind, coalesce(outcome, 'forwarded') AS outcome,
-        coalesce(reason, 'new') AS reason, subject, item, against, run, flow_id, run_id, agent_id, command_type, lane, detail,
-        batch, partition, ctid AS address
+        coalesce(reason, 'new') AS reason, subject, item, against, flow_id, run_id, agent_id, command_type, lane, detail,
+        batch, run_number, leads_run, partition, ctid AS address
     FROM audit_rows
 UNION ALL
-    SELECT id, at, kind, outcome, reason, subject, item, NULL::uuid, run, flow_id, run_id, agent_id, command_type,
-        NULL::text COLLATE "C", detail, id, 0, ctid
+    SELECT id, at, kind, outcome, reason, subject, item, NULL::uuid, flow_id, run_id, agent_id, command_type,
+        NULL::text COLLATE "C", detail, id, 0::smallint, run, 0, ctid
     FROM audit_v1;
 
 -- The rows that show a record, job, command or agent id. A skipped command names the one that it repeats.

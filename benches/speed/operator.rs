@@ -34,8 +34,8 @@ const AUDIT: &str = "
         FROM runs, generate_series(1, 1000000) AS n WHERE run_id = 'big'
     UNION ALL SELECT 'command', 'forwarded', 'new', id, NULL, NULL, NULL, agent_id, command_type, NULL FROM commands
     UNION ALL SELECT 'record', CASE WHEN n < 50000 THEN 'forwarded' ELSE 'duplicate' END,
-        CASE WHEN n < 50000 THEN 'update' ELSE 'same_slot' END, 'hot', md5((n % 50000)::text)::uuid, 'f', 'big', NULL, NULL, NULL
-    FROM generate_series(0, 50049) AS n";
+        CASE WHEN n < 50000 THEN 'update' ELSE 'same_slot' END, 'hot', md5((n % 50000)::text)::uuid, 'f', 'big', NULL, NULL, key
+    FROM runs, generate_series(0, 50049) AS n WHERE run_id = 'big'";
 
 const COMMANDS: [&str; 25] = [
     "dlq list",

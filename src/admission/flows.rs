@@ -218,7 +218,6 @@ fn about(message: &FlowMessage, id: MessageId) -> About<'_> {
     About {
         subject: Some((&message.item.subject).into()),
         item: Some(id),
-        run: Some(message.run),
         flow_id: Some((&message.name.flow_id).into()),
         run_id: Some((&message.name.run_id).into()),
         ..About::default()

@@ -7,7 +7,7 @@ use crate::fault::Result;
 use crate::ledger::Tx;
 use crate::ledger::audit::About;
 use crate::ledger::cleanups::Trigger;
-use crate::message::{Finished, LaneName, Message, RunKey, RunName};
+use crate::message::{Finished, LaneName, Message, RunKey};
 use crate::outbox::{Entry, Output};
 use crate::rules::{Decision, NoEffect, Pass};
 
@@ -26,7 +26,7 @@ pub async fn decide<'a>(tx: &mut Tx, inputs: &'a [Input]) -> Result<Vec<Decided<
             }
             Reading::Admitted { queue } => {
                 let about = about();
-                let outputs = vec![resend(input, queue.as_deref(), about.run)];
+                let outputs = vec![resend(input, queue.as_deref(), about.run())];
                 decided.push(Decided {
                     index,
                     decision: Decision::Forward(Pass::Replayed),
@@ -72,7 +72,6 @@ pub fn resend<'a>(input: &'a Input, queue: Option<&str>, run: Option<RunKey>) ->
 
 fn about_cleanup(Finished { flow_id, run_id, .. }: &Finished) -> About<'_> {
     About {
-        run: run_id.as_ref().map(|run_id| RunName::new(flow_id, run_id).key()),
         flow_id: Some(flow_id.into()),
         run_id: run_id.as_ref().map(Into::into),
         ..About::default()

@@ -1,7 +1,7 @@
 //! Writes the audit trail: a row for every message, and for what operators did.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use sqlx::query_file;
 use uuid::Uuid;
@@ -61,7 +61,6 @@ pub struct About<'a> {
     pub item: Option<MessageId>,
     /// The forwarded message that it was compared with.
     pub against: Option<MessageId>,
-    pub run: Option<RunKey>,
     pub flow_id: Option<Cow<'a, str>>,
     pub run_id: Option<Cow<'a, str>>,
     pub agent_id: Option<Cow<'a, str>>,
@@ -70,10 +69,15 @@ pub struct About<'a> {
     pub lane: Option<Cow<'a, str>>,
 }
 
+impl About<'_> {
+    pub fn run(&self) -> Option<RunKey> {
+        Some(RunName::new(self.flow_id.as_deref()?, self.run_id.as_deref()?).key())
+    }
+}
+
 impl From<RunName> for About<'_> {
     fn from(name: RunName) -> Self {
         Self {
-            run: Some(name.key()),
             flow_id: Some(name.flow_id.into()),
             run_id: Some(name.run_id.into()),
             ..Self::default()
@@ -106,6 +110,7 @@ impl AuditStore<'_, Write> {
     pub async fn add(self, entries: &[Entry<'_>]) -> Result<()> {
         for entries in entries.chunks(LARGEST_BATCH) {
             let words = column(entries, |entry| entry.what.words());
+            let places = places_in_runs(entries);
             query_file!(
                 "src/ledger/sql/audit/add.sql",
                 sparse_column(&words, |(kind, ..)| unless(kind, "record")) as Vec<Option<&str>>,
@@ -126,9 +131,10 @@ impl AuditStore<'_, Write> {
                 sparse_column(entries, |entry| entry.about.lane.as_deref()) as Vec<Option<&str>>,
                 sparse_column(entries, |entry| entry.detail.as_deref().map(storable))
                     as Vec<Option<String>>,
-                sparse_column(entries, |entry| entry.about.run.map(|run| run.0))
-                    as Vec<Option<Uuid>>,
-                &leading_their_flows(entries),
+                sparse_column(&places, |place| place.as_ref()?.leads_run) as Vec<Option<Uuid>>,
+                sparse_column(&places, |place| Some(place.as_ref()?.run_number))
+                    as Vec<Option<i16>>,
+                entries.len() as i32,
             )
             .execute(self.tx.sql())
             .await?;
@@ -137,11 +143,24 @@ impl AuditStore<'_, Write> {
     }
 }
 
-/// For each entry, whether it is the first of its flow.
-fn leading_their_flows(entries: &[Entry<'_>]) -> Vec<bool> {
-    let mut seen = BTreeSet::new();
-    let flows = entries.iter().map(|entry| entry.about.flow_id.as_deref());
-    flows.map(|flow| flow.is_some_and(|flow| seen.insert(flow))).collect()
+/// How a row is found from its run.
+struct PlaceInRun {
+    run_number: i16,
+    /// Only the first of a run's rows has the run's key.
+    leads_run: Option<Uuid>,
+}
+
+/// `None` for each entry that names no flow.
+fn places_in_runs<'a>(entries: &'a [Entry<'_>]) -> Vec<Option<PlaceInRun>> {
+    let mut numbers = BTreeMap::new();
+    let place = |Entry { about, .. }: &'a Entry<'_>| {
+        let (flow_id, run_id) = (about.flow_id.as_deref()?, about.run_id.as_deref().unwrap_or(""));
+        let next_number = numbers.len() as i16;
+        let run_number = *numbers.entry((flow_id, run_id)).or_insert(next_number);
+        let leads_run = (run_number == next_number).then(|| RunName::new(flow_id, run_id).key().0);
+        Some(PlaceInRun { run_number, leads_run })
+    };
+    entries.iter().map(place).collect()
 }
 
 /// The commonest word of a column is stored as null, which takes no room.

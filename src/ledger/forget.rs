@@ -7,7 +7,7 @@ use sqlx::{query_file, query_file_scalar};
 use super::stores::ForgettingStore;
 use super::{Write, column};
 use crate::fault::Result;
-use crate::message::{FlowKey, ItemKey, Key, MessageId, RouteHash, RunKey};
+use crate::message::{FlowKey, ItemKey, Key, MessageId, RouteHash, RunKey, RunName};
 use crate::rules::filter::SlotName;
 
 /// What one chunk came to.
@@ -19,24 +19,33 @@ pub struct Forgot {
 }
 
 impl<Access> ForgettingStore<'_, Access> {
-    /// The flow's runs that have slots and are not closed.
+    /// The flow's runs that have slots and are not closed, sorted.
     pub async fn runs_with_slots(self, flow_id: &str) -> Result<Vec<RunKey>> {
         let select = query_file_scalar!("src/ledger/sql/runs/with_slots.sql", flow_id);
         Ok(select.fetch_all(self.tx.sql()).await?.into_iter().map(RunKey).collect())
     }
 
-    /// The slots that messages with this id have filled under a `seq`. The audit trail leads to them.
-    pub async fn audited_slots(self, flow_id: &str, id: &str) -> Result<Vec<SlotName>> {
+    /// The slots that messages with this id have filled under a `seq`, in some of the flow's runs.
+    /// The audit trail leads to them. `runs` must be sorted.
+    pub async fn audited_slots(
+        self,
+        flow_id: &str,
+        id: &str,
+        runs: &[RunKey],
+    ) -> Result<Vec<SlotName>> {
         let select = query_file!("src/ledger/sql/audit/items_by_run.sql", flow_id, id);
         let mut names = Vec::new();
         for audited in select.fetch_all(self.tx.sql()).await? {
-            let select =
-                query_file!("src/ledger/sql/slots/like_items.sql", audited.run, &audited.items);
+            let run = RunName::new(flow_id, audited.run_id).key();
+            if runs.binary_search(&run).is_err() {
+                continue;
+            }
+            let select = query_file!("src/ledger/sql/slots/like_items.sql", run.0, &audited.items);
             let ids: HashSet<_> = audited.items.iter().map(|&id| MessageId(id).tail()).collect();
             for row in select.fetch_all(self.tx.sql()).await? {
                 let item = ItemKey(row.item).under(row.route.map_or(RouteHash::BARE, RouteHash));
                 if ids.contains(&MessageId(item.at_revision(row.revision).0).tail()) {
-                    names.push((RunKey(audited.run), Key::stored(row.slot)));
+                    names.push((run, Key::stored(row.slot)));
                 }
             }
         }

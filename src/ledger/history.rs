@@ -111,7 +111,7 @@ impl<Access> AuditStore<'_, Access> {
             first_batch,
             filter.before,
             run.map(|(flow_id, run_id)| RunName::new(flow_id, run_id).key().0),
-            !is_narrow && filter.flow.is_some() != filter.run.is_some(),
+            !is_narrow && (filter.flow.is_some() || filter.run.is_some()),
             window.to_fetch(),
             window.to_skip(),
         );

@@ -88,7 +88,7 @@ impl Ops {
         let (runs, mut slots) =
             (self.read().await?.forgetting().runs_with_slots(flow_id).await?, 0);
         if let Some((id, keys)) = id.zip(keys) {
-            let audited = self.read().await?.forgetting().audited_slots(flow_id, id).await?;
+            let audited = self.read().await?.forgetting().audited_slots(flow_id, id, &runs).await?;
             slots += self.forget_slots(&audited, dry_run).await?;
             for runs in runs.chunks((self.chunk_size() as usize / keys.len()).max(1)) {
                 let in_each =

@@ -87,11 +87,14 @@ async fn a_long_reader_delays_a_drop_and_nothing_else() {
 #[tokio::test]
 async fn erasing_the_first_row_of_a_batch_hides_no_other() {
     let gate = Rig::idle(&[]).await;
-    gate.send_all(["jane", "a", "jane", "b"].map(|id| record("r", id, json!({})))).await;
+    let records = [("r", "jane"), ("s", "jane"), ("r", "a"), ("r", "jane"), ("s", "c"), ("r", "b")];
+    gate.send_all(records.map(|(run, id)| record(run, id, json!({})))).await;
     gate.add_worker().await;
     gate.output().await;
     gate.json("erase --id jane --yes").await;
-    assert_eq!(subjects(&gate, "--limit 9").await, ["b", "a"]);
+    assert_eq!(subjects(&gate, "--limit 9").await, ["b", "c", "a"]);
+    assert_eq!(subjects(&gate, "--run r").await, ["b", "a"]);
+    assert_eq!(subjects(&gate, "--run s").await, ["c"]);
 }
 
 #[tokio::test]
