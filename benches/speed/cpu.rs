@@ -16,13 +16,19 @@ pub fn seconds(id: u32) -> f64 {
         .sum::<f64>()
 }
 
+/// Microseconds for each message, between two readings of [`cpu_seconds`](crate::Bench::cpu_seconds).
+pub fn micros_each(before: [f64; 4], after: [f64; 4], messages: f64) -> [f64; 4] {
+    std::array::from_fn(|i| (after[i] - before[i]) * 1e6 / messages)
+}
+
 impl crate::Bench {
-    /// For the broker, PostgreSQL and Redis.
-    pub fn server_seconds(&self) -> [f64; 3] {
-        ["rabbitmq", "postgres", "redis"].map(|name| {
+    /// For the broker, PostgreSQL, Redis, and these workers together.
+    pub fn cpu_seconds(&self, workers: &[u32]) -> [f64; 4] {
+        let [broker, postgres, redis] = ["rabbitmq", "postgres", "redis"].map(|name| {
             let record =
                 fs::read_to_string(self.servers.dir().join(format!("{name}.pid"))).unwrap();
             seconds(record.split(' ').next().unwrap().parse().unwrap())
-        })
+        });
+        [broker, postgres, redis, workers.iter().copied().map(seconds).sum()]
     }
 }

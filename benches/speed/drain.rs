@@ -127,7 +127,7 @@ pub async fn drain(
         rig.sql(baselines::TABLES).await;
     }
     pause(1000).await;
-    let (before, started) = (bench.server_seconds(), Instant::now());
+    let (before, started) = (bench.cpu_seconds(&[]), Instant::now());
     let (baseline, worker, wanted) = match contender {
         Contender::Baseline(name) => {
             let mut command = Command::new(std::env::current_exe().unwrap());
@@ -142,10 +142,9 @@ pub async fn drain(
     };
     fills(rig, wanted).await;
     let per_second = traffic.messages.len() as f64 / started.elapsed().as_secs_f64();
-    let (after, ids) = (bench.server_seconds(), worker.iter().map(Worker::id));
-    let own = ids.chain(baseline.as_ref().map(|baseline| baseline.0.id())).map(cpu::seconds).sum();
-    let spent = [after[0] - before[0], after[1] - before[1], after[2] - before[2], own];
-    let micros = spent.map(|seconds| seconds * 1e6 / traffic.messages.len() as f64);
+    let ids = worker.iter().map(Worker::id).chain(baseline.iter().map(|baseline| baseline.0.id()));
+    let after = bench.cpu_seconds(&Vec::from_iter(ids));
+    let micros = cpu::micros_each(before, after, traffic.messages.len() as f64);
     let peak_mib = worker.iter().map(Worker::peak_mib).max().unwrap_or(0);
 
     let (mut bodies, mut count) = (HashSet::new(), 0);
@@ -188,7 +187,7 @@ pub fn report<'a>(results: impl IntoIterator<Item = (&'a str, Vec<Drained>)>) {
         let [broker, postgres, redis, worker] =
             [0, 1, 2, 3].map(|i| median(rounds.iter().map(|round| round.micros[i]).collect()));
         println!(
-            "  {name:<32} {rate:>6}/s {:>5.2}x {memory:>8}  µs: broker {broker:.0}, postgres {postgres:.0}, redis {redis:.0}, worker {worker:.0}  {rates:?}",
+            "  {name:<32} {rate:>6}/s {:>5.2}x {memory:>8}  µs: broker {broker:.1}, postgres {postgres:.1}, redis {redis:.1}, worker {worker:.1}  {rates:?}",
             rate / *first.get_or_insert(rate)
         );
     }

@@ -61,14 +61,14 @@ pub async fn cleanup(bench: &Bench) {
         ("runs", Vec::from_iter((0..10_000).map(|n| finished(n.to_string()))), 30_000),
         ("unknown runs", Vec::from_iter((10_000..20_000).map(unknown)), 40_000),
     ] {
-        let (before, started) = (bench.server_seconds()[1], Instant::now());
+        let (before, started) = (bench.cpu_seconds(&[])[1], Instant::now());
         rig.send_all(requests).await;
         fills(&rig, then).await;
         println!(
             "  {:<40} {:.1?}, and {:.0} µs of PostgreSQL for each",
             format!("flow.finished for 10,000 {name}"),
             started.elapsed(),
-            (bench.server_seconds()[1] - before) * 1e6 / 10_000.0
+            (bench.cpu_seconds(&[])[1] - before) * 1e6 / 10_000.0
         );
     }
 }
@@ -120,10 +120,10 @@ pub async fn many_runs(bench: &Bench) {
     })
     .await;
     rig.sql("VACUUM ANALYZE").await;
-    let before = bench.server_seconds()[1];
+    let before = bench.cpu_seconds(&[])[1];
     let waited = Instant::now();
     crate::lanes::idle_cost("50,000 cleanups that wait", &worker).await;
-    let share = (bench.server_seconds()[1] - before) / waited.elapsed().as_secs_f64();
+    let share = (bench.cpu_seconds(&[])[1] - before) / waited.elapsed().as_secs_f64();
     println!("  {:<40} {:.2}% of a core", "PostgreSQL meanwhile", share * 100.0);
 }
 

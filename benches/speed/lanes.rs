@@ -9,7 +9,7 @@ use tokio::io::AsyncWriteExt;
 use crate::drain::*;
 use crate::latency::percentiles;
 use crate::rig::{Message, PATIENCE, Rig, Worker, expect, numbered, pause, table};
-use crate::{Bench, cpu, median};
+use crate::{Bench, cpu};
 
 fn partitioned(count: u32) -> String {
     format!(r#"{{ bulk = {{ kind = "flows", partitions = {count} }} }}"#)
@@ -80,8 +80,8 @@ async fn throttle(worker: &Worker) {
     }
 }
 
-/// Messages a second over ten seconds, with a backlog in every partition.
-async fn throttled_rate(rig: &Rig, count: usize) -> f64 {
+/// Ten seconds with a backlog in every partition.
+async fn throttled(bench: &Bench, rig: &Rig, count: usize) -> Drained {
     let of_tenant = |n: u32| -> Message {
         let tenant = n % 256;
         product(&tenant.to_string(), n, 460).under_key(&format!("flow.record.{tenant}"))
@@ -91,29 +91,31 @@ async fn throttled_rate(rig: &Rig, count: usize) -> f64 {
     let measure = async {
         rig.until_shared("bulk", &vec![8 / count; count]).await;
         pause(5000).await;
-        let (before, started) = (rig.amqp.depth(&rig.name("sink")).await, Instant::now());
+        let ids = Vec::from_iter(workers.iter().map(Worker::id));
+        let before = rig.amqp.depth(&rig.name("sink")).await;
+        let (seconds_before, started) = (bench.cpu_seconds(&ids), Instant::now());
         pause(10_000).await;
-        f64::from(rig.amqp.depth(&rig.name("sink")).await - before)
-            / started.elapsed().as_secs_f64()
+        let messages = f64::from(rig.amqp.depth(&rig.name("sink")).await - before);
+        Drained {
+            per_second: messages / started.elapsed().as_secs_f64(),
+            peak_mib: workers.iter().map(Worker::peak_mib).max().unwrap(),
+            micros: cpu::micros_each(seconds_before, bench.cpu_seconds(&ids), messages),
+        }
     };
     tokio::select! {
-        rate = measure => rate,
+        measured = measure => measured,
         _ = futures_util::future::join_all(workers.iter().map(throttle)) => unreachable!("it never ends"),
     }
 }
 
 pub async fn pods(bench: &Bench) {
-    let (lanes, mut rates) = (partitioned(8), [Vec::new(), Vec::new()]);
+    let (lanes, mut one, mut four) = (partitioned(8), Vec::new(), Vec::new());
     for _ in 0..bench.rounds {
-        for (count, rates) in [1, 4].into_iter().zip(&mut rates) {
-            rates.push(throttled_rate(&bench.rig(&[("LANES", &lanes)]).await, count).await.round());
+        for (count, rounds) in [(1, &mut one), (4, &mut four)] {
+            rounds.push(throttled(bench, &bench.rig(&[("LANES", &lanes)]).await, count).await);
         }
     }
-    let [one, four] = rates.clone().map(median);
-    println!(
-        "  a tenth of a core each: 1 worker {one}/s, 4 workers {four}/s, {:.2}x  {rates:?}",
-        four / one
-    );
+    report([("one worker at a tenth of a core", one), ("four such workers", four)]);
 }
 
 /// How soon 64 partitions are shared out anew, and what they cost while idle.

@@ -70,10 +70,10 @@ pub async fn soak(bench: &Bench) {
                 let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_current_xact_id()";
                 sqlx::raw_sql(begin).execute(&mut beside).await.unwrap();
             }
-            let (records_before, cpu_before) = (records.get(), bench.server_seconds()[1]);
+            let (records_before, cpu_before) = (records.get(), bench.cpu_seconds(&[])[1]);
             tokio::time::sleep_until((started + Duration::from_secs(60) * minute).into()).await;
             let passed = f64::from(records.get() - records_before);
-            let micros = (bench.server_seconds()[1] - cpu_before) * 1e6 / passed;
+            let micros = (bench.cpu_seconds(&[])[1] - cpu_before) * 1e6 / passed;
             let keys: u64 = rig.redis(&["DBSIZE"]);
             print!(
                 "  {minute:>6} {:>9.0} {micros:>12.0} {:>11} {keys:>11}",
