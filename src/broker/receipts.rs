@@ -18,8 +18,10 @@ use super::{Confirm, Delivery, Link, Names, Outgoing};
 use crate::fault::{Result, Server};
 use crate::message::{Lane, LaneName};
 
-/// Enough that a few copies which consumers publish to the same exchange hide no receipt.
-const RECEIPTS_KEPT: i64 = 16;
+/// Enough that a few copies which consumers publish to the same exchange hide no receipt. At 16
+/// the broker needs 4 µs more for each message: one of the queue's maps then keeps crossing the
+/// 32 entries at which Erlang rebuilds a map in another form.
+const RECEIPTS_KEPT: i64 = 12;
 const MARKER_HEADER: &str = "x-flowgate-marker";
 
 /// The way that a message takes to its consumers.
