@@ -20,7 +20,7 @@ pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 /// Dropping it cuts the socket, so the broker delivers again whatever was not acknowledged.
 pub struct Link {
     pub(super) connection: Connection,
-    pub(super) channel: Channel,
+    pub(super) channel: Arc<Channel>,
     pub(super) names: Names,
     pub(super) observed: Arc<Observed>,
     cut: DropGuard,
@@ -46,7 +46,7 @@ impl Link {
         let guard = cut.clone().drop_guard();
         let properties = ConnectionProperties::default().with_connection_name(name.into());
         let connection = wire::connect(uri, properties, ca_pem, cut, observed.clone()).await?;
-        let channel = connection.create_channel().await?;
+        let channel = connection.create_channel().await?.into();
         Ok(Self { connection, channel, names, observed, cut: guard })
     }
 

@@ -7,6 +7,7 @@ pub mod management;
 mod names;
 mod outgoing;
 mod outlet;
+mod pacer;
 mod policies;
 mod properties;
 mod receipts;

@@ -1,12 +1,12 @@
 //! Messages published with confirms.
 
-use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, TryStreamExt};
 use lapin::Confirmation;
 use lapin::options::{BasicPublishOptions, ConfirmSelectOptions};
 
 use super::link::CALL_TIMEOUT;
+use super::pacer::Publish;
 use super::properties::short;
 use super::{Broker, Link, Outgoing, SharedLink};
 use crate::fault::{Fault, Result, Server};
@@ -69,17 +69,13 @@ impl Link {
 
     /// The message's frames are queued when the future is first polled. Polling many before any is
     /// waited for lets lapin fill its socket writes.
-    pub(super) fn publish_one(
-        &self,
-        exchange: &str,
-        mut message: Outgoing<'_>,
-    ) -> BoxFuture<'_, Result<Confirm>> {
+    pub(super) fn publish_one(&self, exchange: &str, mut message: Outgoing<'_>) -> Publish {
         let (exchange, key) = (short(exchange), short(&message.routing_key));
         let (properties, body) = (message.take_properties(), message.body.into_owned());
+        let channel = self.channel.clone();
         let confirmed = async move {
             let options = BasicPublishOptions { mandatory: true, immediate: false };
-            let written =
-                self.channel.basic_publish(exchange, key, options, &body, properties).await?;
+            let written = channel.basic_publish(exchange, key, options, &body, properties).await?;
             drop(body);
             match written.await? {
                 Confirmation::Ack(None) => Ok(Confirm::Taken),

@@ -3,8 +3,6 @@
 //! A lane's exchange is a fanout that leads both onward and to its owner's receipt queue. The broker
 //! routes a message to both in one step, so the last receipt is the last message that it took.
 
-use futures_util::future::BoxFuture;
-use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
 use lapin::options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions};
 use lapin::protocol::AMQPSoftError;
@@ -13,6 +11,7 @@ use lapin::{Channel, Consumer};
 use uuid::Uuid;
 
 use super::link::{CALL_TIMEOUT, is_refusal};
+use super::pacer::Pacer;
 use super::properties::{BATCH_HEADER, ID_HEADER, short, text};
 use super::{Confirm, Delivery, Link, Names, Outgoing};
 use crate::fault::{Result, Server};
@@ -22,6 +21,8 @@ use crate::message::{Lane, LaneName};
 /// the broker needs 4 µs more for each message: one of the queue's maps then keeps crossing the
 /// 32 entries at which Erlang rebuilds a map in another form.
 const RECEIPTS_KEPT: i64 = 12;
+/// The prefetch of an owner's consumer.
+const HELD: u16 = 1;
 const MARKER_HEADER: &str = "x-flowgate-marker";
 
 /// The way that a message takes to its consumers.
@@ -81,8 +82,7 @@ pub struct LaneOutlet<'a> {
     consumer: Consumer,
     held_tag: Option<u64>,
     exchanges: Exchanges,
-    /// A publish queues its frames when it is first polled, and these are first polled in order.
-    unconfirmed: FuturesOrdered<BoxFuture<'a, Result<Confirm>>>,
+    pacer: Pacer,
 }
 
 /// Full names.
@@ -101,11 +101,17 @@ impl Link {
         self.declare_private_queue(queue, limit).await?;
         self.ask_for_confirms().await?;
         let consume = async {
-            self.channel.basic_qos(1, BasicQosOptions::default()).await?;
+            self.channel.basic_qos(HELD, BasicQosOptions::default()).await?;
             let options = BasicConsumeOptions::default();
             self.channel
                 .basic_consume(short(queue), "owner".into(), options, Default::default())
                 .await
+        };
+        let channel = self.channel.clone();
+        // Setting the same prefetch again changes nothing. If it fails, the publishes fail too.
+        let call = move || {
+            let channel = channel.clone();
+            async move { drop(channel.basic_qos(HELD, BasicQosOptions::default()).await) }.boxed()
         };
         Ok(LaneOutlet {
             consumer: Server::RabbitMq.within(CALL_TIMEOUT, consume).await?,
@@ -113,7 +119,7 @@ impl Link {
             lane: lane.name.clone(),
             queue: queue.to_owned(),
             held_tag: None,
-            unconfirmed: FuturesOrdered::new(),
+            pacer: Pacer::new(call),
             exchanges: Exchanges {
                 exact: self.names.of(&Names::send(&lane.name)),
                 direct: self.names.of(&Names::output(lane)),
@@ -211,8 +217,7 @@ impl<'a> LaneOutlet<'a> {
         Ok(())
     }
 
-    /// Puts a message behind those given so far, under its batch's name. They go out while
-    /// [`next_confirm`](Self::next_confirm) is awaited.
+    /// Puts a message behind those given so far, under its batch's name.
     pub fn publish(&mut self, route: Route, batch: &str, mut message: Outgoing<'_>) {
         let exchange = match route {
             Route::Exact => &self.exchanges.exact,
@@ -221,7 +226,7 @@ impl<'a> LaneOutlet<'a> {
         };
         message.set(BATCH_HEADER, batch);
         if route == Route::Direct || message.expiration().is_none() {
-            return self.unconfirmed.push_back(self.link.publish_one(exchange, message));
+            return self.pacer.push(self.link.publish_one(exchange, message));
         }
         // Its receipt expires with it, so a bare one follows.
         let mut receipt = Outgoing::json(&self.queue, &[][..]);
@@ -233,15 +238,12 @@ impl<'a> LaneOutlet<'a> {
             self.link.publish_one(exchange, message),
             self.link.publish_one(&self.exchanges.notes, receipt),
         );
-        self.unconfirmed.push_back(async { Ok(both.await?.0) }.boxed());
+        self.pacer.push(async { Ok(both.await?.0) }.boxed());
     }
 
     /// The answer to the oldest message that has had none. It is safe to cancel.
     pub async fn next_confirm(&mut self) -> Result<Confirm> {
-        match self.unconfirmed.next().await {
-            Some(confirm) => confirm,
-            None => std::future::pending().await,
-        }
+        self.pacer.next_confirm().await
     }
 
     /// Returns when the receipt queue is no longer ours. Others then take this owner for dead.
