@@ -53,6 +53,26 @@ pub async fn expire(backend: &Backend, due_after: Option<Span>) -> Result<Option
     Ok(Some(expired))
 }
 
+/// Rows that are deleted a chunk at a time.
+enum OldRows {
+    Of(Expiring),
+    /// Those that the drop of a partition has not taken along in time.
+    OverdueAudit,
+    /// Those of endless runs.
+    Slots,
+}
+
+impl OldRows {
+    /// Their name in `rows_deleted`.
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Of(expiring) => expiring.table,
+            Self::OverdueAudit => "audit",
+            Self::Slots => "expired_slots",
+        }
+    }
+}
+
 struct Pass<'a> {
     backend: &'a Backend,
     holder: Uuid,
@@ -64,30 +84,21 @@ impl Pass<'_> {
     async fn run(&self) -> Result<Expired> {
         let backend = self.backend;
         let chunk_size = i64::from(backend.config.cleanup.batch_size.get());
-        let (mut tables, mut has_runs) = (Vec::from(Expiring::all(&backend.config)), true);
+        let mut left = Vec::from_iter(Expiring::all(&backend.config).map(OldRows::Of));
+        left.extend([OldRows::OverdueAudit, OldRows::Slots]);
         let (mut expired, mut requests) = (Expired::default(), Vec::new());
-        let (mut has_slots, mut has_audit, mut idle) = (true, true, Vec::new());
+        let (mut has_runs, mut idle) = (true, Vec::new());
         self.turn_audit_over(&mut expired).await?;
-        while has_runs || has_slots || has_audit || !tables.is_empty() {
+        while has_runs || !left.is_empty() {
             if self.started.elapsed() >= backend.config.cleanup.max_time.0 || !self.renew().await? {
                 return Ok(expired);
             }
-            for table in std::mem::take(&mut tables) {
-                let rows = backend.giving_way(self.delete(&table, chunk_size)).await?;
-                *expired.rows_deleted.entry(table.table).or_default() += rows;
-                if rows == chunk_size {
-                    tables.push(table);
+            for old in std::mem::take(&mut left) {
+                let (rows, has_more) = backend.giving_way(self.delete(&old, chunk_size)).await?;
+                *expired.rows_deleted.entry(old.name()).or_default() += rows;
+                if has_more {
+                    left.push(old);
                 }
-            }
-            if has_audit {
-                let rows = backend.giving_way(self.delete_audit(chunk_size)).await?;
-                *expired.rows_deleted.entry("audit").or_default() += rows;
-                has_audit = rows >= chunk_size;
-            }
-            if has_slots {
-                let rows;
-                (rows, has_slots) = backend.giving_way(self.delete_slots(chunk_size)).await?;
-                *expired.rows_deleted.entry("expired_slots").or_default() += rows;
             }
             if has_runs && requests.is_empty() {
                 let most = RUNS_AT_ONCE.min(chunk_size as usize);
@@ -111,15 +122,18 @@ impl Pass<'_> {
         bounded(renew).await
     }
 
-    async fn delete(&self, table: &Expiring, limit: i64) -> Result<i64> {
+    /// Returns how many rows went, and whether there may be more.
+    async fn delete(&self, old: &OldRows, limit: i64) -> Result<(i64, bool)> {
         let mut tx = self.backend.ledger.write().await?;
-        let rows = tx.expiry().delete_rows(table, limit).await?;
-        tx.commit().await.map(|()| rows)
-    }
-
-    async fn delete_slots(&self, limit: i64) -> Result<(i64, bool)> {
-        let mut tx = self.backend.ledger.write().await?;
-        let done = tx.expiry().delete_slots(limit).await?;
+        let counted = |rows| (rows, rows >= limit);
+        let done = match old {
+            OldRows::Of(expiring) => counted(tx.expiry().delete_rows(expiring, limit).await?),
+            OldRows::OverdueAudit => {
+                let retention = self.backend.config.audit.retention;
+                counted(tx.audit().delete_overdue(retention, limit).await?)
+            }
+            OldRows::Slots => tx.expiry().delete_slots(limit).await?,
+        };
         tx.commit().await.map(|()| done)
     }
 
@@ -148,12 +162,6 @@ impl Pass<'_> {
         }
         expired.audit_partitions_in_use = due.len() as i64 - expired.audit_partitions_dropped;
         Ok(())
-    }
-
-    async fn delete_audit(&self, limit: i64) -> Result<i64> {
-        let mut tx = self.backend.ledger.write().await?;
-        let rows = tx.audit().delete_overdue(self.backend.config.audit.retention, limit).await?;
-        tx.commit().await.map(|()| rows)
     }
 
     /// Takes runs from `idle`, which it fills if it is empty, and closes them. Returns their requests.
