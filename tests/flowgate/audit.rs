@@ -85,6 +85,16 @@ async fn a_long_reader_delays_a_drop_and_nothing_else() {
 }
 
 #[tokio::test]
+async fn the_rows_of_full_batches_have_numbers_of_their_own_in_the_order_of_arrival() {
+    let gate = Rig::idle(&[]).await;
+    gate.send_all((0..6000).map(|n| record("r", &format!("{n:04}"), json!({})))).await;
+    gate.add_worker().await;
+    gate.output().await;
+    let with_next = "(SELECT id, lead(id) OVER (ORDER BY subject) AS next FROM audit WHERE run_id = 'r') AS pairs";
+    assert_eq!(gate.count(&format!("{with_next} WHERE id < next")).await, 5999);
+}
+
+#[tokio::test]
 async fn erasing_the_first_row_of_a_batch_hides_no_other() {
     let gate = Rig::idle(&[]).await;
     let records = [("r", "jane"), ("s", "jane"), ("r", "a"), ("r", "jane"), ("s", "c"), ("r", "b")];
