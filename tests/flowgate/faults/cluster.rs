@@ -6,20 +6,27 @@ use super::workers::kill_at_random;
 use crate::rig::proxy::Proxy;
 use crate::rig::*;
 
+/// They join by peer discovery. On 4.2.5, `reset` and `join_cluster` leave a node's metadata store
+/// writing to deleted files, and after a kill that node starts as a new one, without its queues.
 async fn three_nodes() -> [Servers; 3] {
     let nodes = [Servers::new(), Servers::new(), Servers::new()];
     nodes[0].start(&["rabbitmq"]).await;
-    let first = format!("{}@localhost", nodes[0].dir().file_name().unwrap().display());
+    let name = |node: &Servers| format!("{}@localhost", node.dir().file_name().unwrap().display());
     for node in &nodes[1..] {
         std::fs::copy(nodes[0].dir().join(".erlang.cookie"), node.dir().join(".erlang.cookie"))
             .unwrap();
         std::os::unix::fs::symlink(nodes[0].dir().join("epmd.port"), node.dir().join("epmd.port"))
             .unwrap();
+        let (first, own) = (name(&nodes[0]), name(node));
+        let discovery = format!(
+            "cluster_formation.peer_discovery_backend = classic_config
+cluster_formation.classic_config.nodes.1 = {first}
+cluster_formation.classic_config.nodes.2 = {own}"
+        );
+        node.configure("rabbitmq", &discovery);
         node.start(&["rabbitmq"]).await;
-        for words in [&["stop_app"][..], &["reset"], &["join_cluster", &first], &["start_app"]] {
-            node.rabbitmqctl(words).await;
-        }
     }
+    nodes[0].rabbitmqctl(&["await_online_nodes", "3"]).await;
     nodes
 }
 
