@@ -18,8 +18,8 @@ use crate::fault::{Result, Server};
 use crate::message::{Lane, LaneName};
 
 /// Enough that a few copies which consumers publish to the same exchange hide no receipt. At 16
-/// the broker needs 4 µs more for each message: one of the queue's maps then keeps crossing the
-/// 32 entries at which Erlang rebuilds a map in another form.
+/// the broker needs 4 µs more for each message, and spends them rebuilding maps. Probably one of
+/// the queue's then keeps crossing the 32 entries at which Erlang changes a map's form.
 const RECEIPTS_KEPT: i64 = 12;
 /// The prefetch of an owner's consumer.
 const HELD: u16 = 1;
