@@ -16,6 +16,7 @@ pub mod changes;
 pub mod cleanups;
 mod clock;
 pub mod commands;
+pub mod compaction;
 pub mod erase;
 pub mod expiry;
 pub mod figures;

@@ -34,6 +34,8 @@ stores! {
     cleanups: CleanupStore,
     /// Forwarded commands.
     commands: CommandStore,
+    /// Rids small tables of their dead rows.
+    compaction: CompactionStore,
     /// Removes an id from every table.
     erasure: ErasureStore,
     /// What has outlived its retention.

@@ -9,7 +9,7 @@ mod traces;
 use std::collections::HashMap;
 use std::io::IsTerminal;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use tracing::{debug, error, info, warn};
 use tracing_subscriber::EnvFilter;
@@ -158,6 +158,24 @@ pub fn audit_partition_expired(partition: i32, is_dropped: bool) {
             "a long transaction keeps an expired partition of the audit trail from being dropped"
         );
     }
+}
+
+/// Batches that needed the table waited for about as long.
+pub fn table_compacted(table: &str, rows: u64, took: Duration) {
+    let duration_ms = took.as_millis() as u64;
+    info!(table, rows, duration_ms, "compacted a table that a long transaction keeps vacuum from");
+}
+
+pub fn table_not_compacted(table: &str, fault: &Fault) {
+    warn!(
+        table,
+        error = fault.to_string(),
+        "could not compact a table that a long transaction keeps vacuum from"
+    );
+}
+
+pub fn compaction_abandoned() {
+    warn!("ended a compaction whose worker had gone silent");
 }
 
 pub fn queue_lost(queue: &str) {

@@ -9,6 +9,7 @@ use super::{Task, Worker};
 use crate::backend::bounded;
 use crate::fault::Result;
 use crate::housekeeping::cleanup::Cleaner;
+use crate::housekeeping::compaction::compact_tables;
 use crate::housekeeping::expiry::expire;
 use crate::outbox::release_waiting_events;
 
@@ -69,6 +70,23 @@ impl Task for OutboxSpace {
                 tx.commit().await
             };
             bounded(shrink).await?;
+        }
+    }
+}
+
+/// Does the same for the small tables whose rows keep changing.
+pub struct Compaction;
+
+impl Task for Compaction {
+    fn name(&self) -> &str {
+        "compaction"
+    }
+
+    async fn session(&self, worker: &Worker, _: &CancellationToken) -> Result<()> {
+        worker.health.clear(self.name());
+        loop {
+            tokio::time::sleep(PROBE_EVERY).await;
+            compact_tables(&worker.backend).await?;
         }
     }
 }

@@ -55,6 +55,7 @@ pub async fn run(worker: Arc<Worker>, stop: CancellationToken) -> anyhow::Result
     spawn(&mut chores, &worker, &stop, chores::Janitor);
     spawn(&mut chores, &worker, &stop, chores::Schedule);
     spawn(&mut chores, &worker, &stop, chores::OutboxSpace);
+    spawn(&mut chores, &worker, &stop, chores::Compaction);
     spawn(&mut chores, &worker, &stop, chores::WaitingEvents);
     spawn(&mut chores, &worker, &stop, wiring::Wiring);
     lanes.spawn(lanes::serve(worker.clone(), stop.clone()));

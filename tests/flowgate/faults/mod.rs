@@ -4,6 +4,7 @@ mod broker;
 mod changes;
 mod checker;
 mod cluster;
+mod compaction;
 mod downstream;
 mod policies;
 mod postgres;

@@ -1,0 +1,1 @@
+SELECT FROM truncate_table($1)
