@@ -7,6 +7,9 @@ use super::json::{Object, Text, not_json, repeated_key, string_length};
 use super::pointer::WILDCARD;
 use super::{Ignored, MAX_DEPTH, Refusal, number};
 
+/// It is in no UTF-8 text, so it ends any scalar without doubt.
+const END: u8 = 0xff;
+
 /// What the canonical form does with a value, other than take it as it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Treatment {
@@ -59,13 +62,17 @@ pub(super) fn write(
     depth: usize,
     out: &mut Vec<u8>,
 ) -> Result<(), Refusal> {
-    Writer { rest: value, out }.value(special, depth)
+    Writer { text: value, at: 0, out, members: Vec::new() }.value(special, depth)
 }
 
 /// Reads each byte once. serde_json would read a value again for each level that it lies below.
 struct Writer<'a> {
-    rest: &'a str,
+    text: &'a str,
+    /// How much of it has been read.
+    at: usize,
     out: &'a mut Vec<u8>,
+    /// Those of every object that is open, the innermost last.
+    members: Vec<Member>,
 }
 
 /// Where a member lies in the output.
@@ -79,21 +86,38 @@ struct Member {
 impl<'a> Writer<'a> {
     /// The first byte of the next token. The text is valid, so commas and colons say nothing.
     fn peek(&mut self) -> Option<u8> {
-        let is_token = |byte: u8| !byte.is_ascii_whitespace() && byte != b',' && byte != b':';
-        self.take(self.rest.bytes().position(is_token)?);
-        self.rest.bytes().next()
+        loop {
+            match *self.text.as_bytes().get(self.at)? {
+                0..=b' ' | b',' | b':' => self.at += 1,
+                byte => return Some(byte),
+            }
+        }
+    }
+
+    fn rest(&self) -> &'a [u8] {
+        &self.text.as_bytes()[self.at..]
     }
 
     fn take(&mut self, length: usize) -> &'a str {
-        let taken;
-        (taken, self.rest) = self.rest.split_at(length);
-        taken
+        self.at += length;
+        &self.text[self.at - length..self.at]
     }
 
-    fn string(&mut self) -> Result<Text<'a>, Refusal> {
-        let string = Text::of(self.take(string_length(self.rest))).map_err(not_json)?;
-        scalar(b'"', &string.0, self.out);
-        Ok(string)
+    fn string(&mut self) -> Result<(), Refusal> {
+        let rest = self.rest();
+        match memchr::memchr2(b'"', b'\\', &rest[1..]).map(|at| at + 1) {
+            // With no escapes, the form starts as the text does.
+            Some(end) if rest[end] == b'"' => {
+                self.out.extend_from_slice(&rest[..end]);
+                self.out.push(END);
+                self.at += end + 1;
+            }
+            _ => {
+                let string = self.take(string_length(&self.text[self.at..]));
+                scalar(b'"', &Text::of(string).map_err(not_json)?.0, self.out);
+            }
+        }
+        Ok(())
     }
 
     fn value(&mut self, special: &[Special<'_>], depth: usize) -> Result<(), Refusal> {
@@ -103,11 +127,11 @@ impl<'a> Writer<'a> {
             }
             Some(b'{') => self.object(special, depth + 1),
             Some(b'[') => self.array(special, depth + 1),
-            Some(b'"') => self.string().map(drop),
+            Some(b'"') => self.string(),
             _ => {
-                let is_after = |byte: u8| byte.is_ascii_whitespace() || b",]}".contains(&byte);
+                let is_after = |byte: &u8| matches!(byte, 0..=b' ' | b',' | b']' | b'}');
                 let literal =
-                    self.take(self.rest.bytes().position(is_after).unwrap_or(self.rest.len()));
+                    self.take(self.rest().iter().position(is_after).unwrap_or(self.rest().len()));
                 let digits =
                     is_treated(special, Treatment::AsId).then(|| number::whole(literal).ok());
                 scalar(b'=', digits.flatten().as_deref().unwrap_or(literal).as_bytes(), self.out);
@@ -118,8 +142,8 @@ impl<'a> Writer<'a> {
 
     /// Copies a bracket or brace.
     fn delimiter(&mut self) {
-        let delimiter = self.take(1);
-        self.out.extend_from_slice(delimiter.as_bytes());
+        self.out.push(self.rest()[0]);
+        self.at += 1;
     }
 
     fn array(&mut self, special: &[Special<'_>], depth: usize) -> Result<(), Refusal> {
@@ -140,24 +164,26 @@ impl<'a> Writer<'a> {
 
     fn object(&mut self, special: &[Special<'_>], depth: usize) -> Result<(), Refusal> {
         self.delimiter();
-        let mut members = Vec::new();
+        let first = self.members.len();
         while self.peek().is_some_and(|next| next != b'}') {
             let start = self.out.len() as u32;
-            let name = self.string()?;
+            self.string()?;
             let name_end = self.out.len() as u32 - 1;
-            let below = step_into(special, |step| step.as_bytes() == &*name.0);
+            let name = &self.out[start as usize + 1..name_end as usize];
+            let below = step_into(special, |step| step.as_bytes() == name);
             self.value(&below, depth)?;
             let end = (!is_ignored(&below)).then_some(self.out.len() as u32);
-            members.push(Member { start, name_end, end });
+            self.members.push(Member { start, name_end, end });
         }
-        put_in_order(members, self.out)?;
+        put_in_order(&mut self.members[first..], self.out)?;
+        self.members.truncate(first);
         self.delimiter();
         Ok(())
     }
 }
 
 /// Sorts the members at the end of `out`, and takes out those that are ignored.
-fn put_in_order(mut members: Vec<Member>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+fn put_in_order(members: &mut [Member], out: &mut Vec<u8>) -> Result<(), Refusal> {
     let name = |member: &Member| &out[member.start as usize + 1..member.name_end as usize];
     if members.is_sorted_by(|a, b| name(a) < name(b))
         && members.iter().all(|member| member.end.is_some())
@@ -170,7 +196,7 @@ fn put_in_order(mut members: Vec<Member>, out: &mut Vec<u8>) -> Result<(), Refus
         return Err(repeated_key(name(&pair[0])));
     }
     let unsorted = out.split_off(first);
-    for Member { start, end, .. } in members {
+    for &mut Member { start, end, .. } in members {
         if let Some(end) = end {
             out.extend_from_slice(&unsorted[start as usize - first..end as usize - first]);
         }
@@ -178,18 +204,21 @@ fn put_in_order(mut members: Vec<Member>, out: &mut Vec<u8>) -> Result<(), Refus
     Ok(())
 }
 
-/// `0xff` is in no UTF-8 text, so it ends any scalar without doubt.
 pub(super) fn scalar(tag: u8, bytes: &[u8], out: &mut Vec<u8>) {
     out.push(tag);
     out.extend_from_slice(bytes);
-    out.push(0xff);
+    out.push(END);
 }
 
 /// What is left of the pointers that go through one member or element.
+#[inline]
 pub(super) fn step_into<'p>(
     special: &[Special<'p>],
     is_here: impl Fn(&str) -> bool,
 ) -> Vec<Special<'p>> {
+    if special.is_empty() {
+        return Vec::new();
+    }
     let go_on = |special: &Special<'p>| {
         let (step, steps) = special.steps.split_first()?;
         (step == WILDCARD || is_here(step)).then_some(Special { steps, ..*special })
