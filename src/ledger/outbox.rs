@@ -7,10 +7,10 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 use sqlx::{query_file, query_file_scalar};
 
+use super::Write;
 use super::lanes::{Ownership, Term, Trouble};
 use super::packing::{pack, unpack};
 use super::stores::OutboxStore;
-use super::{Write, column};
 use crate::fault::{Fault, Result};
 use crate::message::LaneName;
 
@@ -43,6 +43,30 @@ pub struct Batch {
     /// Encoded entries, end to end.
     pub messages: Vec<u8>,
     pub age: Age,
+}
+
+/// What one transaction adds to a lane's outbox.
+#[derive(Default)]
+pub struct NewBatches {
+    messages: Option<Batch>,
+    /// Those about runs. They go last.
+    events: Option<Batch>,
+}
+
+impl NewBatches {
+    /// Counts one more entry into a batch, and returns the bytes to append it to.
+    pub fn next_entry(&mut self, is_events: bool) -> &mut Vec<u8> {
+        let batch = if is_events { &mut self.events } else { &mut self.messages };
+        let batch = batch.get_or_insert_with(|| Batch {
+            position: 0,
+            is_events,
+            count: 0,
+            messages: Vec::new(),
+            age: Age::of_seconds(0.0),
+        });
+        batch.count += 1;
+        &mut batch.messages
+    }
 }
 
 /// A lane's outbox in figures.
@@ -136,29 +160,28 @@ impl<Access> OutboxStore<'_, Access> {
 }
 
 impl OutboxStore<'_, Write> {
-    /// Adds batches to a lane and gives them their positions. With a term, it fails unless that is
-    /// still the lane's. The lane stays locked, so this is a transaction's last step.
+    /// Adds batches to a lane, and returns them with their positions. With a term, it fails unless that
+    /// is still the lane's. The lane stays locked, so this is a transaction's last step.
     pub async fn append(
         self,
         lane: &LaneName,
         term: Option<Term>,
-        batches: &mut [Batch],
-    ) -> Result<()> {
-        let packed = column(batches, |batch| pack(&batch.messages));
+        NewBatches { messages, events }: NewBatches,
+    ) -> Result<Vec<Batch>> {
+        let [packed_messages, packed_events] =
+            [&messages, &events].map(|batch| batch.as_ref().map(|batch| pack(&batch.messages)));
         let append = query_file_scalar!(
             "src/ledger/sql/outbox/append.sql",
             lane.as_str(),
             term.map(|term| term.0),
-            column(&packed, |packed| &**packed) as Vec<&[u8]>,
-            &column(batches, |batch| batch.is_events),
-            &column(batches, |batch| batch.count),
-            &column(batches, |batch| batch.age.now().as_secs_f64()),
+            packed_messages.as_deref(),
+            messages.as_ref().map(|batch| batch.count),
+            packed_events.as_deref(),
+            events.as_ref().map(|batch| batch.count),
         );
         let before = append.fetch_optional(self.tx.sql()).await?.ok_or(Fault::LaneLost)?;
-        for (batch, position) in batches.iter_mut().zip(before + 1..) {
-            batch.position = position;
-        }
-        Ok(())
+        let batches = messages.into_iter().chain(events).zip(before + 1..);
+        Ok(batches.map(|(batch, position)| Batch { position, ..batch }).collect())
     }
 
     /// Gives back the disk that sent batches took.

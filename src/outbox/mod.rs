@@ -14,7 +14,7 @@ use crate::broker::{Outgoing, Route};
 use crate::fault::Result;
 use crate::ledger::Tx;
 use crate::ledger::lanes::Ownership;
-use crate::ledger::outbox::{Age, Batch};
+use crate::ledger::outbox::{Batch, NewBatches};
 use crate::ledger::waiting_events::WaitingEvent;
 use crate::message::event::Event;
 use crate::message::{LaneName, RunName};
@@ -68,8 +68,7 @@ impl From<Event> for Output<'_> {
 /// What a transaction will send if it commits.
 #[derive(Default)]
 pub struct Draft {
-    /// By lane, and by whether they are events about runs. Those go last.
-    batches: BTreeMap<LaneName, BTreeMap<bool, Batch>>,
+    batches: BTreeMap<LaneName, NewBatches>,
     /// One that names no lane follows every flows lane.
     run_events: Vec<WaitingEvent>,
     new_events: Vec<Event>,
@@ -116,18 +115,8 @@ impl Draft {
         self.run_events.push(event);
     }
 
-    /// Counts one more entry into a batch, and returns the bytes to append it to.
     fn next_entry(&mut self, lane: &LaneName, is_events: bool) -> &mut Vec<u8> {
-        let batches = self.batches.entry(lane.clone()).or_default();
-        let batch = batches.entry(is_events).or_insert_with(|| Batch {
-            position: 0,
-            is_events,
-            count: 0,
-            messages: Vec::new(),
-            age: Age::of_seconds(0.0),
-        });
-        batch.count += 1;
-        &mut batch.messages
+        self.batches.entry(lane.clone()).or_default().next_entry(is_events)
     }
 
     /// Puts each event that follows one lane into that lane's batch, and returns the others.
@@ -164,8 +153,7 @@ impl Draft {
         let (mut own_batches, mut wrote_elsewhere) = (Vec::new(), false);
         for (lane, batches) in self.batches {
             let term = owner.filter(|owner| owner.lane == lane).map(|owner| owner.term);
-            let mut batches: Vec<_> = batches.into_values().collect();
-            tx.outbox().append(&lane, term, &mut batches).await?;
+            let batches = tx.outbox().append(&lane, term, batches).await?;
             match term {
                 Some(_) => own_batches = batches,
                 None => wrote_elsewhere = true,

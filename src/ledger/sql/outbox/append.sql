@@ -1,12 +1,14 @@
+-- Adds a batch of messages and then one of events. Either may be null. In an array, PostgreSQL would
+-- copy them several times, and spill them to disk.
 -- The lane's row stays locked until the commit, so positions commit in order.
 WITH lane AS (
-    UPDATE lanes SET written = written + cardinality($3::bytea[])
+    UPDATE lanes SET written = written + num_nonnulls($3::bytea, $5::bytea)
     WHERE name = $1 AND ($2::bigint IS NULL OR term = $2)
-    RETURNING written - cardinality($3::bytea[]) AS before
+    RETURNING written, written - num_nonnulls($3::bytea, $5::bytea) AS before
 ), added AS (
-    INSERT INTO outbox (lane, position, messages, is_events, count, admitted_at)
-    SELECT $1, before + number, messages, is_events, count, clock_timestamp() - make_interval(secs => age)
-    FROM lane, unnest($3::bytea[], $4::bool[], $5::integer[], $6::float8[])
-        WITH ORDINALITY AS batch (messages, is_events, count, age, number)
+    INSERT INTO outbox (lane, position, is_events, messages, count)
+    SELECT $1, before + 1, false, $3, $4::integer FROM lane WHERE $3 IS NOT NULL
+    UNION ALL
+    SELECT $1, written, true, $5, $6::integer FROM lane WHERE $5 IS NOT NULL
 )
 SELECT before AS "before!" FROM lane
