@@ -6,7 +6,7 @@ use futures_util::{FutureExt, StreamExt};
 use lapin::options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions};
 use lapin::{Consumer, types::FieldTable};
 
-use super::link::CALL_TIMEOUT;
+use super::link::{CALL_TIMEOUT, round_trip};
 use super::wire::{Account, Charge};
 use super::{Envelope, Link};
 use crate::fault::{Result, Server};
@@ -118,7 +118,7 @@ impl Acks {
     /// Returns once the broker has read the acknowledgements so far. Its answer comes behind the
     /// deliveries that are not yet read, so this has no time limit.
     pub async fn round_trip(&self) -> Result<()> {
-        Ok(self.link.channel.basic_qos(self.prefetch, BasicQosOptions::default()).await?)
+        round_trip(self.link.channel.clone(), self.prefetch).await
     }
 
     pub fn link(&self) -> &Link {

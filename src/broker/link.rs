@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lapin::options::QueueDeclareOptions;
+use lapin::options::{BasicQosOptions, QueueDeclareOptions};
 use lapin::protocol::{AMQPErrorKind, AMQPSoftError};
 use lapin::uri::AMQPUri;
 use lapin::{Channel, Connection, ConnectionProperties, ErrorKind};
@@ -147,4 +147,10 @@ fn is_missing(error: &lapin::Error) -> bool {
 pub(super) fn is_refusal(error: &lapin::Error, code: AMQPSoftError, words: &str) -> bool {
     matches!(error.kind(), ErrorKind::ProtocolError(error)
         if *error.kind() == AMQPErrorKind::Soft(code) && error.get_message().as_str().contains(words))
+}
+
+/// Returns once the broker has dealt with all that was sent on a channel. It sets the prefetch that
+/// the channel has already, which changes nothing.
+pub(super) async fn round_trip(channel: Arc<Channel>, prefetch: u16) -> Result<()> {
+    Ok(channel.basic_qos(prefetch, BasicQosOptions::default()).await?)
 }

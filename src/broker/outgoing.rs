@@ -183,6 +183,14 @@ impl<'a> Outgoing<'a> {
         self.properties = std::mem::take(&mut self.properties).with_expiration(short(&millis));
     }
 
+    pub fn into_owned(self) -> Outgoing<'static> {
+        Outgoing {
+            routing_key: self.routing_key.into_owned().into(),
+            body: self.body.into_owned().into(),
+            ..self
+        }
+    }
+
     pub fn into_envelope(mut self) -> Envelope {
         Envelope {
             properties: self.take_properties(),

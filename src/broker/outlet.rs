@@ -1,9 +1,11 @@
 //! Messages published with confirms.
 
+use std::sync::Arc;
+
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, TryStreamExt};
-use lapin::Confirmation;
 use lapin::options::{BasicPublishOptions, ConfirmSelectOptions};
+use lapin::{Channel, Confirmation};
 
 use super::link::CALL_TIMEOUT;
 use super::pacer::Publish;
@@ -42,7 +44,11 @@ impl Outlet {
             link.ask_for_confirms().await?;
             let mut unconfirmed = FuturesOrdered::new();
             for (exchange, message) in messages {
-                unconfirmed.push_back(link.publish_one(&link.names.of(exchange), message));
+                unconfirmed.push_back(publish_one(
+                    &link.channel,
+                    &link.names.of(exchange),
+                    message,
+                ));
             }
             unconfirmed.try_collect::<Vec<_>>().await
         };
@@ -66,27 +72,31 @@ impl Link {
         let select = self.channel.confirm_select(ConfirmSelectOptions::default());
         Server::RabbitMq.within(CALL_TIMEOUT, select).await
     }
+}
 
-    /// The message's frames are queued when the future is first polled. Polling many before any is
-    /// waited for lets lapin fill its socket writes.
-    pub(super) fn publish_one(&self, exchange: &str, mut message: Outgoing<'_>) -> Publish {
-        let (exchange, key) = (short(exchange), short(&message.routing_key));
-        let (properties, body) = (message.take_properties(), message.body.into_owned());
-        let channel = self.channel.clone();
-        let confirmed = async move {
-            let options = BasicPublishOptions { mandatory: true, immediate: false };
-            let written = channel.basic_publish(exchange, key, options, &body, properties).await?;
-            drop(body);
-            match written.await? {
-                Confirmation::Ack(None) => Ok(Confirm::Taken),
-                // lapin may pin a return on an earlier confirm, so a return must fail all after it.
-                Confirmation::Ack(Some(returned)) => {
-                    let exchange = &returned.delivery.exchange;
-                    Err(Server::RabbitMq.away(format_args!("no queue is bound to {exchange}")))
-                }
-                Confirmation::Nack(_) | Confirmation::NotRequested => Ok(Confirm::Refused),
+/// The message's frames are queued when the future is first polled. Polling many before any is
+/// waited for lets lapin fill its socket writes.
+pub(super) fn publish_one(
+    channel: &Arc<Channel>,
+    exchange: &str,
+    mut message: Outgoing<'_>,
+) -> Publish {
+    let (exchange, key) = (short(exchange), short(&message.routing_key));
+    let (properties, body) = (message.take_properties(), message.body.into_owned());
+    let channel = channel.clone();
+    let confirmed = async move {
+        let options = BasicPublishOptions { mandatory: true, immediate: false };
+        let written = channel.basic_publish(exchange, key, options, &body, properties).await?;
+        drop(body);
+        match written.await? {
+            Confirmation::Ack(None) => Ok(Confirm::Taken),
+            // lapin may pin a return on an earlier confirm, so a return must fail all after it.
+            Confirmation::Ack(Some(returned)) => {
+                let exchange = &returned.delivery.exchange;
+                Err(Server::RabbitMq.away(format_args!("no queue is bound to {exchange}")))
             }
-        };
-        confirmed.boxed()
-    }
+            Confirmation::Nack(_) | Confirmation::NotRequested => Ok(Confirm::Refused),
+        }
+    };
+    confirmed.boxed()
 }

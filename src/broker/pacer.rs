@@ -23,9 +23,12 @@ const GROUP_TIME: Duration = Duration::from_micros(20 * GROUP as u64);
 /// It queues its frames when it is first polled.
 pub(super) type Publish = BoxFuture<'static, Result<Confirm>>;
 
+/// Each is made only when its turn comes.
+type Publishes = Box<dyn Iterator<Item = Publish> + Send>;
+
 /// Starts publishes in order, on a task of its own, so that they go on while the lane is busy.
 pub(super) struct Pacer {
-    to_start: mpsc::UnboundedSender<Publish>,
+    to_start: mpsc::UnboundedSender<Publishes>,
     started: mpsc::UnboundedReceiver<Publish>,
     /// The first that has been started and has not given its answer.
     oldest: Option<Publish>,
@@ -41,9 +44,9 @@ impl Pacer {
         Self { to_start, started, oldest: None, _task: task }
     }
 
-    pub fn push(&self, publish: Publish) {
+    pub fn push(&self, publishes: impl Iterator<Item = Publish> + Send + 'static) {
         // If the task has ended, `next_confirm` says so.
-        let _ = self.to_start.send(publish);
+        let _ = self.to_start.send(Box::new(publishes));
     }
 
     /// The answer to the oldest publish that has had none. It is safe to cancel.
@@ -60,24 +63,26 @@ impl Pacer {
 
 async fn pace(
     call: impl Fn() -> BoxFuture<'static, ()>,
-    mut waiting: mpsc::UnboundedReceiver<Publish>,
+    mut waiting: mpsc::UnboundedReceiver<Publishes>,
     to_answer: mpsc::UnboundedSender<Publish>,
 ) {
     let asked_at = Instant::now();
     call().await;
     let (mut quickest, mut calls, mut in_group) = (asked_at.elapsed(), VecDeque::new(), 0);
-    while let Some(publish) = waiting.recv().await {
-        let _ = to_answer.send(start(publish));
-        in_group = (in_group + 1) % GROUP;
-        if in_group > 0 {
-            continue;
-        }
-        calls.push_back((Instant::now(), start(call())));
-        while calls.len() >= groups_on_their_way(quickest)
-            && let Some((asked_at, answer)) = calls.pop_front()
-        {
-            answer.await;
-            quickest = quickest.min(asked_at.elapsed());
+    while let Some(publishes) = waiting.recv().await {
+        for publish in publishes {
+            let _ = to_answer.send(start(publish));
+            in_group = (in_group + 1) % GROUP;
+            if in_group > 0 {
+                continue;
+            }
+            calls.push_back((Instant::now(), start(call())));
+            while calls.len() >= groups_on_their_way(quickest)
+                && let Some((asked_at, answer)) = calls.pop_front()
+            {
+                answer.await;
+                quickest = quickest.min(asked_at.elapsed());
+            }
         }
     }
 }
@@ -120,13 +125,14 @@ mod tests {
         });
         for n in 0..COUNT {
             let started = started.clone();
-            pacer.push(Box::pin(async move {
+            let publish = async move {
                 started.lock().unwrap().push(n);
                 if n % 2 == 0 {
                     tokio::task::yield_now().await;
                 }
                 Ok(answer_to(n))
-            }));
+            };
+            pacer.push(std::iter::once(publish.boxed()));
         }
 
         let began = Instant::now();

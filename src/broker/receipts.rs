@@ -3,6 +3,8 @@
 //! A lane's exchange is a fanout that leads both onward and to its owner's receipt queue. The broker
 //! routes a message to both in one step, so the last receipt is the last message that it took.
 
+use std::sync::Arc;
+
 use futures_util::{FutureExt, StreamExt};
 use lapin::options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions};
 use lapin::protocol::AMQPSoftError;
@@ -10,9 +12,10 @@ use lapin::types::{AMQPValue, FieldTable};
 use lapin::{Channel, Consumer};
 use uuid::Uuid;
 
-use super::link::{CALL_TIMEOUT, is_refusal};
+use super::link::{CALL_TIMEOUT, is_refusal, round_trip};
 use super::pacer::Pacer;
-use super::properties::{BATCH_HEADER, ID_HEADER, short, text};
+use super::properties::{BATCH_HEADER, short, text};
+use super::publisher::{Publisher, Route};
 use super::{Confirm, Delivery, Link, Names, Outgoing};
 use crate::fault::{Result, Server};
 use crate::message::{Lane, LaneName};
@@ -24,17 +27,6 @@ const RECEIPTS_KEPT: i64 = 12;
 /// The prefetch of an owner's consumer.
 const HELD: u16 = 1;
 const MARKER_HEADER: &str = "x-flowgate-marker";
-
-/// The way that a message takes to its consumers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Route {
-    /// To the lane's output, leaving a receipt.
-    Exact,
-    /// Straight to the lane's output.
-    Direct,
-    /// To the one queue that its header names, leaving a receipt.
-    Return,
-}
 
 /// What is left of a message that the broker took.
 #[derive(Debug)]
@@ -81,16 +73,8 @@ pub struct LaneOutlet<'a> {
     /// It has a prefetch of 1, and holds its one delivery. So the queue keeps the newest receipts.
     consumer: Consumer,
     held_tag: Option<u64>,
-    exchanges: Exchanges,
+    publisher: Arc<Publisher>,
     pacer: Pacer,
-}
-
-/// Full names.
-struct Exchanges {
-    exact: String,
-    direct: String,
-    returns: String,
-    notes: String,
 }
 
 impl Link {
@@ -108,11 +92,8 @@ impl Link {
                 .await
         };
         let channel = self.channel.clone();
-        // Setting the same prefetch again changes nothing. If it fails, the publishes fail too.
-        let call = move || {
-            let channel = channel.clone();
-            async move { drop(channel.basic_qos(HELD, BasicQosOptions::default()).await) }.boxed()
-        };
+        // If it fails, the publishes fail too.
+        let call = move || round_trip(channel.clone(), HELD).map(drop).boxed();
         Ok(LaneOutlet {
             consumer: Server::RabbitMq.within(CALL_TIMEOUT, consume).await?,
             link: self,
@@ -120,12 +101,7 @@ impl Link {
             queue: queue.to_owned(),
             held_tag: None,
             pacer: Pacer::new(call),
-            exchanges: Exchanges {
-                exact: self.names.of(&Names::send(&lane.name)),
-                direct: self.names.of(&Names::output(lane)),
-                returns: self.names.of(&Names::send_back(&lane.name)),
-                notes: self.names.of(Names::NOTES),
-            },
+            publisher: Publisher::new(self, lane, queue).into(),
         })
     }
 
@@ -217,28 +193,15 @@ impl<'a> LaneOutlet<'a> {
         Ok(())
     }
 
-    /// Puts a message behind those given so far, under its batch's name.
-    pub fn publish(&mut self, route: Route, batch: &str, mut message: Outgoing<'_>) {
-        let exchange = match route {
-            Route::Exact => &self.exchanges.exact,
-            Route::Direct => &self.exchanges.direct,
-            Route::Return => &self.exchanges.returns,
-        };
-        message.set(BATCH_HEADER, batch);
-        if route == Route::Direct || message.expiration().is_none() {
-            return self.pacer.push(self.link.publish_one(exchange, message));
-        }
-        // Its receipt expires with it, so a bare one follows.
-        let mut receipt = Outgoing::json(&self.queue, &[][..]);
-        receipt.set(BATCH_HEADER, batch);
-        if let Some(id) = message.public_id() {
-            receipt.set(ID_HEADER, id);
-        }
-        let both = futures_util::future::try_join(
-            self.link.publish_one(exchange, message),
-            self.link.publish_one(&self.exchanges.notes, receipt),
-        );
-        self.pacer.push(async { Ok(both.await?.0) }.boxed());
+    /// Puts messages behind those given so far, under their batch's name.
+    pub fn publish(
+        &mut self,
+        batch: String,
+        messages: impl Iterator<Item = (Route, Outgoing<'static>)> + Send + 'static,
+    ) {
+        let publisher = self.publisher.clone();
+        let publish = move |(route, message)| publisher.publish(route, &batch, message);
+        self.pacer.push(messages.map(publish));
     }
 
     /// The answer to the oldest message that has had none. It is safe to cancel.

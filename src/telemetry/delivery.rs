@@ -1,6 +1,6 @@
 //! What a lane's owner reports: takeovers, sending and refusals.
 
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
 use tracing::{debug, error, info, warn};
 
@@ -39,7 +39,7 @@ pub fn lane_taken(lane: &LaneName, takeover: Takeover, broker: &Version) {
     info!(%lane, settled, "took a lane");
 }
 
-pub fn round_sent(lane: &LaneName, round: &[Batch], confirmed: usize) {
+pub fn round_sent(lane: &LaneName, round: &[Arc<Batch>], confirmed: usize) {
     let seconds =
         METRICS.handoff_seconds.get_or_create_owned(&labels([("queue", lane.to_string())]));
     for batch in round {

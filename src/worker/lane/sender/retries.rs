@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Sender;
 use super::confirms::Answers;
-use super::round::{has_expired, take_time_off};
+use super::round::{has_expired, ready_to_send};
 use crate::backend::bounded;
 use crate::broker::Confirm;
 use crate::fault::Result;
@@ -39,20 +39,20 @@ impl Sender<'_> {
 
     async fn try_again(&mut self, keys: &[String], parked: &[Parked]) -> Result<()> {
         let (ledger, lane) = (&self.worker.backend.ledger, &self.ownership.lane);
-        // No batch has this position, so nothing is ever settled by these receipts.
-        let name = batch_name(self.ownership.term, 0);
+        let mut messages = Vec::new();
         let (mut tried, mut letters, mut done) = (Vec::new(), Vec::new(), Vec::new());
         for row in parked {
-            let (mut entry, age) = (Entry::decode_first(&row.message)?.0, Age::of_seconds(row.age));
+            let (entry, age) = (Entry::decode_first(&row.message)?.0, Age::of_seconds(row.age));
             if has_expired(&entry, age) {
                 letters.push(self.expired(entry));
                 done.push(row.id);
             } else {
-                take_time_off(&mut entry, age);
-                self.outlet.publish(entry.route, &name, entry.message);
+                messages.push(ready_to_send(entry, age.now()));
                 tried.push(row);
             }
         }
+        // No batch has this position, so nothing is ever settled by these receipts.
+        self.outlet.publish(batch_name(self.ownership.term, 0), messages.into_iter());
         let mut answers = Answers::expect(tried.len());
         self.await_answers(&mut answers, false).await?;
         self.all_answered()?;

@@ -2,13 +2,14 @@
 
 use std::collections::HashSet;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::Sender;
 use super::confirms::Answers;
 use crate::admission::{self, Input};
 use crate::backend::bounded;
-use crate::broker::Confirm;
+use crate::broker::{Confirm, Outgoing, Route};
 use crate::fault::Result;
 use crate::ledger::Tx;
 use crate::ledger::outbox::{Age, Batch};
@@ -22,28 +23,23 @@ use crate::worker::lane::takeover::batch_name;
 /// killed as it was refused too.
 const SAME_REFUSAL: Duration = Duration::from_secs(10);
 
-/// A message of a round.
-struct Unsent<'a> {
-    entry: Entry<'a>,
-    encoded: &'a [u8],
-    /// Its batch's place in the round.
-    batch: usize,
-    /// Where it starts in that batch.
-    start: usize,
-}
+/// Where each message of a batch lies in its bytes.
+type Places = Vec<Range<usize>>;
 
 /// The messages of a round that do not go out now.
 #[derive(Default)]
 struct SetAside<'a> {
     expired: Vec<Input>,
     parked: Vec<ToPark<'a>>,
+    /// Events about these must wait.
+    held_runs: HashSet<RunKey>,
 }
 
 /// A round whose messages are on their way.
 pub(super) struct Published {
-    round: Vec<Batch>,
-    /// For each message, its batch's place in the round, and its own bytes in that batch.
-    places: Vec<(usize, Range<usize>)>,
+    round: Vec<Arc<Batch>>,
+    /// For each batch, the messages that went out.
+    places: Vec<Places>,
     had_trouble: bool,
     pub answers: Answers,
 }
@@ -56,39 +52,41 @@ impl Published {
 
 impl Sender<'_> {
     pub(super) async fn publish(&mut self, round: Vec<Batch>) -> Result<Published> {
-        let mut unsent = Vec::new();
-        for (batch, Batch { messages, .. }) in round.iter().enumerate() {
-            let mut start = 0;
-            for (entry, encoded) in Entry::decode_all(messages)? {
-                unsent.push(Unsent { entry, encoded, batch, start });
-                start += encoded.len();
-            }
+        let round = Vec::from_iter(round.into_iter().map(Arc::new));
+        let places = bounded(self.set_aside(&round)).await?;
+        for (batch, places) in round.iter().zip(&places) {
+            let (name, age) = (batch_name(self.ownership.term, batch.position), batch.age.now());
+            // A decoded message takes several times its bytes, so each stays encoded until its turn.
+            let batch = batch.clone();
+            let decode = move |place: Range<usize>| {
+                let decoded = Entry::decode_first(&batch.messages[place]);
+                ready_to_send(decoded.expect("it has been decoded before").0, age)
+            };
+            self.outlet.publish(name, places.clone().into_iter().map(decode));
         }
-        let unsent = bounded(self.set_aside(&round, unsent)).await?;
-
-        let names: Vec<_> =
-            round.iter().map(|batch| batch_name(self.ownership.term, batch.position)).collect();
-        let mut places = Vec::with_capacity(unsent.len());
-        for Unsent { mut entry, encoded, batch, start } in unsent {
-            take_time_off(&mut entry, round[batch].age);
-            self.outlet.publish(entry.route, &names[batch], entry.message);
-            places.push((batch, start..start + encoded.len()));
-        }
-        let had_trouble = self.progress.now.trouble.is_some();
-        Ok(Published { answers: Answers::expect(places.len()), round, places, had_trouble })
+        let answers = Answers::expect(places.iter().map(Vec::len).sum());
+        Ok(Published { round, places, had_trouble: self.progress.now.trouble.is_some(), answers })
     }
 
     /// Counts a round that has all its answers as sent, and parks what was refused.
     pub(super) async fn finish(&mut self, published: Published) -> Result<()> {
         let (last, mut refused) = (published.last_position(), Vec::new());
         let Published { round, places, had_trouble, answers } = published;
-        for ((batch, bytes), confirm) in places.iter().zip(answers.confirms) {
-            if confirm == Confirm::Refused {
-                let (encoded, age) = (&round[*batch].messages[bytes.clone()], round[*batch].age);
-                refused.push(to_park(&Entry::decode_first(encoded)?.0, encoded, age, false));
+        let mut confirms = answers.confirms.iter();
+        for (batch, places) in round.iter().zip(&places) {
+            for place in places {
+                if confirms.next() == Some(&Confirm::Refused) {
+                    let encoded = &batch.messages[place.clone()];
+                    refused.push(to_park(
+                        &Entry::decode_first(encoded)?.0,
+                        encoded,
+                        batch.age,
+                        false,
+                    ));
+                }
             }
         }
-        telemetry::round_sent(&self.ownership.lane, &round, places.len() - refused.len());
+        telemetry::round_sent(&self.ownership.lane, &round, answers.confirms.len() - refused.len());
         if refused.is_empty() {
             self.progress.now.sent = last;
             return Ok(());
@@ -96,48 +94,67 @@ impl Sender<'_> {
         bounded(self.park_refused(&refused, last, !had_trouble)).await
     }
 
-    /// Takes out what has expired or must wait. That is on record before anything after it is
-    /// published, or a receipt would vouch for it.
-    async fn set_aside<'m>(
-        &mut self,
-        round: &[Batch],
-        unsent: Vec<Unsent<'m>>,
-    ) -> Result<Vec<Unsent<'m>>> {
-        let (ledger, lane) = (&self.worker.backend.ledger, &self.ownership.lane);
-        let mut held_runs = HashSet::new();
-        if round[0].is_events && !self.parking.is_empty() {
-            let runs: Vec<RunKey> = unsent.iter().filter_map(|unsent| unsent.entry.run).collect();
-            held_runs = ledger.read().await?.parked().runs(&runs).await?;
-        }
-        let (mut going, mut aside) = (Vec::with_capacity(unsent.len()), SetAside::default());
-        for unsent in unsent {
-            let (entry, Batch { age, is_events, .. }) = (&unsent.entry, &round[unsent.batch]);
-            let waits_for_run = entry.run.is_some_and(|run| held_runs.contains(&run));
-            if has_expired(entry, *age) {
-                aside.expired.push(self.expired(unsent.entry));
-            } else if waits_for_run || self.parking.holds(entry.parking_key()) {
-                if *is_events {
-                    held_runs.extend(entry.run.into_iter().chain(entry.parent));
-                }
-                aside.parked.push(to_park(entry, unsent.encoded, *age, waits_for_run));
-            } else {
-                going.push(unsent);
-            }
-        }
+    /// Takes out what has expired or must wait, and returns what is left. That is on record before
+    /// anything after it is published, or a receipt would vouch for it.
+    async fn set_aside(&mut self, round: &[Arc<Batch>]) -> Result<Vec<Places>> {
+        let mut aside =
+            SetAside { held_runs: self.parked_runs(round).await?, ..SetAside::default() };
+        let going = round.iter().map(|batch| self.sort_out(batch, &mut aside));
+        let going = going.collect::<Result<Vec<_>>>()?;
         if aside.expired.is_empty() && aside.parked.is_empty() {
             return Ok(going);
         }
 
-        let mut tx = ledger.write().await?;
+        let mut tx = self.worker.backend.ledger.write().await?;
         self.park(&mut tx, &aside.parked).await?;
-        for (index, batch) in round.iter().enumerate() {
-            let left = going.iter().filter(|unsent| unsent.batch == index);
-            let left: Vec<_> = left.map(|unsent| unsent.encoded).collect();
-            if left.len() != batch.count as usize {
-                tx.outbox().rewrite_batch(lane, batch.position, &left).await?;
+        for (batch, places) in round.iter().zip(&going) {
+            if places.len() != batch.count as usize {
+                let left =
+                    Vec::from_iter(places.iter().map(|place| &batch.messages[place.clone()]));
+                tx.outbox().rewrite_batch(&self.ownership.lane, batch.position, &left).await?;
             }
         }
         self.commit_with_letters(tx, &aside.expired).await?;
+        Ok(going)
+    }
+
+    /// For a round of events, those of their runs that have parked messages.
+    async fn parked_runs(&mut self, round: &[Arc<Batch>]) -> Result<HashSet<RunKey>> {
+        if !round[0].is_events || self.parking.is_empty() {
+            return Ok(HashSet::new());
+        }
+        let mut runs = Vec::new();
+        for batch in round {
+            let entries = Entry::decode_all(&batch.messages)?;
+            runs.extend(entries.iter().filter_map(|(entry, _)| entry.run));
+        }
+        self.worker.backend.ledger.read().await?.parked().runs(&runs).await
+    }
+
+    /// Adds to `aside` the messages of a batch that cannot go now, and returns the others.
+    fn sort_out<'m>(&self, batch: &'m Batch, aside: &mut SetAside<'m>) -> Result<Places> {
+        let (mut going, mut start) = (Places::new(), 0);
+        while start < batch.messages.len() {
+            let (entry, rest) = Entry::decode_first(&batch.messages[start..])?;
+            let place = start..batch.messages.len() - rest.len();
+            start = place.end;
+            let waits_for_run = entry.run.is_some_and(|run| aside.held_runs.contains(&run));
+            if has_expired(&entry, batch.age) {
+                aside.expired.push(self.expired(entry));
+            } else if waits_for_run || self.parking.holds(entry.parking_key()) {
+                if batch.is_events {
+                    aside.held_runs.extend(entry.run.into_iter().chain(entry.parent));
+                }
+                aside.parked.push(to_park(
+                    &entry,
+                    &batch.messages[place],
+                    batch.age,
+                    waits_for_run,
+                ));
+            } else {
+                going.push(place);
+            }
+        }
         Ok(going)
     }
 
@@ -216,8 +233,10 @@ pub(super) fn has_expired(entry: &Entry<'_>, age: Age) -> bool {
 }
 
 /// Takes the time spent in the outbox off its `expiration`.
-pub(super) fn take_time_off(entry: &mut Entry<'_>, age: Age) {
-    if let Some(expiration) = entry.message.expiration() {
-        entry.message.set_expiration(expiration.saturating_sub(age.now()));
+pub(super) fn ready_to_send(entry: Entry<'_>, age: Duration) -> (Route, Outgoing<'static>) {
+    let mut message = entry.message.into_owned();
+    if let Some(expiration) = message.expiration() {
+        message.set_expiration(expiration.saturating_sub(age));
     }
+    (entry.route, message)
 }
