@@ -168,9 +168,12 @@ impl Bench {
     /// Interleaves the entries' rounds, and prints each one's median beside the first's.
     pub async fn compare(&self, traffic: &Traffic, entries: &[Entry<'_>]) {
         let mut results = Vec::from_iter(entries.iter().map(|_| Vec::new()));
-        for _ in 0..self.rounds {
-            for ((_, settings, contender), rounds) in entries.iter().zip(&mut results) {
-                rounds.push(drain(self, &self.rig(settings).await, traffic, *contender).await);
+        for round in 0..self.rounds {
+            // Each round starts with another, so that none always meets the broker's periodic work.
+            for index in (0..entries.len()).map(|turn| (round + turn) % entries.len()) {
+                let (_, settings, contender) = entries[index];
+                results[index]
+                    .push(drain(self, &self.rig(settings).await, traffic, contender).await);
             }
         }
         report(entries.iter().map(|entry| entry.0).zip(results));
