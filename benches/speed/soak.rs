@@ -3,18 +3,31 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use serde_json::json;
+use serde_json::{Value, json};
+use sqlx::PgConnection;
 
 use crate::Bench;
 use crate::drain::product;
-use crate::rig::{Message, PATIENCE, Rig, command, finished, status};
+use crate::rig::{Message, PATIENCE, command, finished, status};
 
 const MINUTES: u32 = 15;
 /// A transaction holds a snapshot from the start of the first of these minutes to the end of the last.
-const SNAPSHOT: [u32; 2] = [6, 9];
+const SNAPSHOT: [u32; 2] = [4, 13];
 /// A step is a run of 80 records with 20 repeats, and a command.
 const STEPS_A_SECOND: u32 = 20;
-const TABLES: [&str; 7] = ["outbox", "audit_rows", "slots", "memory", "runs", "commands", "lanes"];
+const TABLES: [&str; 9] = [
+    "outbox",
+    "audit_rows",
+    "slots",
+    "memory",
+    "runs",
+    "cleanups",
+    "commands",
+    "lanes",
+    "unacknowledged",
+];
+/// Sizes rise and fall within a minute, so each is the greatest of this many samples.
+const SAMPLES_A_MINUTE: u32 = 12;
 
 /// Every other run is finished by its producer, and the rest expire.
 fn step(number: u32) -> Vec<Message> {
@@ -28,12 +41,13 @@ fn step(number: u32) -> Vec<Message> {
     messages
 }
 
-async fn mebibytes(rig: &Rig, table: &str) -> String {
-    let size = format!(
-        "SELECT round(sum(pg_total_relation_size(relid)) / 1048576, 1)::text
-        FROM (SELECT relid FROM pg_partition_tree('{table}') UNION SELECT '{table}'::regclass) AS parts"
-    );
-    rig.texts(&size).await.remove(0)
+/// Of each of the tables, and last of the whole schema.
+async fn mebibytes(database: &mut PgConnection) -> Vec<f64> {
+    let sizes = "SELECT (
+            SELECT sum(pg_total_relation_size(oid))::float8 / 1048576 FROM pg_class
+            WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r' AND starts_with(relname, name)
+        ) FROM unnest($1::text[] || ''::text) AS name";
+    sqlx::query_scalar(sizes).bind(TABLES).fetch_all(database).await.unwrap()
 }
 
 pub async fn soak(bench: &Bench) {
@@ -62,16 +76,26 @@ pub async fn soak(bench: &Bench) {
         }
     };
     let watch = async {
-        let (mut beside, started) = (rig.database().await, Instant::now());
-        let names = String::from_iter(TABLES.map(|table| format!("{table:>11}")));
-        println!("  minute records/s  postgres µs  worker MiB  redis keys{names}  (MiB)");
+        let (mut beside, mut database) = (rig.database().await, rig.database().await);
+        let started = Instant::now();
+        let names = String::from_iter(TABLES.map(|table| format!("{table:>11.10}")));
+        println!(
+            "  minute records/s  postgres µs  worker MiB  redis keys{names}        all  (MiB)"
+        );
         for minute in 1..=MINUTES {
             if minute == SNAPSHOT[0] {
                 let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_current_xact_id()";
                 sqlx::raw_sql(begin).execute(&mut beside).await.unwrap();
             }
             let (records_before, cpu_before) = (records.get(), bench.cpu_seconds(&[])[1]);
-            tokio::time::sleep_until((started + Duration::from_secs(60) * minute).into()).await;
+            let mut peaks = [0.0_f64; TABLES.len() + 1];
+            for sample in (minute - 1) * SAMPLES_A_MINUTE + 1..=minute * SAMPLES_A_MINUTE {
+                let due = started + Duration::from_secs(60) * sample / SAMPLES_A_MINUTE;
+                tokio::time::sleep_until(due.into()).await;
+                for (peak, size) in peaks.iter_mut().zip(mebibytes(&mut database).await) {
+                    *peak = peak.max(size);
+                }
+            }
             let passed = f64::from(records.get() - records_before);
             let micros = (bench.cpu_seconds(&[])[1] - cpu_before) * 1e6 / passed;
             let keys: u64 = rig.redis(&["DBSIZE"]);
@@ -80,8 +104,8 @@ pub async fn soak(bench: &Bench) {
                 passed / 60.0,
                 worker.peak_mib()
             );
-            for table in TABLES {
-                print!("{:>11}", mebibytes(&rig, table).await);
+            for peak in peaks {
+                print!("{peak:>11.1}");
             }
             println!(
                 "{}",
@@ -93,5 +117,15 @@ pub async fn soak(bench: &Bench) {
         }
     };
     tokio::join!(publish, consume, watch);
+    let lines = Vec::from_iter(worker.log().lines().flat_map(serde_json::from_str::<Value>));
+    let compactions = lines.iter().filter(|line| line["table"].is_string());
+    let pauses = Vec::from_iter(compactions.map(|line| line["duration_ms"].as_u64()));
+    let (failed, longest) =
+        (pauses.iter().filter(|ms| ms.is_none()).count(), pauses.iter().flatten().max());
+    println!(
+        "  {} compactions, of which {failed} gave up; the longest took {} ms",
+        pauses.len(),
+        longest.unwrap_or(&0)
+    );
     assert_eq!(rig.count("dead_letters").await, 0);
 }
