@@ -154,6 +154,7 @@ pub struct CleanupSettings {
     pub interval: Span,
     pub batch_size: NonZeroU32,
     pub max_time: Span,
+    pub compact: bool,
     pub connections: Vec<SweepConnection>,
     pub patterns: Vec<KeyPattern>,
 }
@@ -164,6 +165,7 @@ impl Default for CleanupSettings {
             interval: Span::seconds(60),
             batch_size: const { NonZeroU32::new(5000).unwrap() },
             max_time: Span::seconds(300),
+            compact: true,
             connections: Vec::new(),
             patterns: Vec::new(),
         }

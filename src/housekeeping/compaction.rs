@@ -6,24 +6,30 @@
 use std::time::{Duration, Instant};
 
 use crate::backend::{Backend, bounded};
-use crate::fault::Result;
 use crate::telemetry;
 
 /// A transaction counts as long after one to two of these.
 const LOOK_EVERY: Duration = Duration::from_secs(30);
 
 /// Compacts the tables that need it, if a look is due and no other worker has taken it.
-pub async fn compact_tables(backend: &Backend) -> Result<()> {
+///
+/// Messages flow without it, so a failure is only logged. The next look tries again.
+pub async fn compact_tables(backend: &Backend) {
+    // First, since an abandoned compaction may hold a table that the look needs.
+    end_abandoned_compactions(backend).await;
+    if !backend.config.cleanup.compact {
+        return;
+    }
     let look = async {
         let mut tx = backend.ledger.write().await?;
-        // First, since an abandoned compaction may hold a table that the look needs.
-        if tx.compaction().end_abandoned().await? > 0 {
-            telemetry::compaction_abandoned();
-        }
         let tables = tx.compaction().bloated(LOOK_EVERY).await?;
         tx.commit().await.map(|()| tables)
     };
-    for table in bounded(look).await? {
+    let tables = match bounded(look).await {
+        Ok(tables) => tables,
+        Err(fault) => return telemetry::compaction_failed(None, &fault),
+    };
+    for table in &tables {
         let started = Instant::now();
         let compact = async {
             let mut tx = backend.ledger.write().await?;
@@ -33,9 +39,20 @@ pub async fn compact_tables(backend: &Backend) -> Result<()> {
         match bounded(compact).await {
             Ok(Some(rows)) => telemetry::table_compacted(table.name(), rows, started.elapsed()),
             Ok(None) => break,
-            // The table is as it was, and the next look tries again.
-            Err(fault) => telemetry::table_not_compacted(table.name(), &fault),
+            Err(fault) => telemetry::compaction_failed(Some(table.name()), &fault),
         }
     }
-    Ok(())
+}
+
+/// Frees any table that a frozen worker has locked to compact it.
+pub async fn end_abandoned_compactions(backend: &Backend) {
+    let end = async {
+        let mut tx = backend.ledger.write().await?;
+        let ended = tx.compaction().end_abandoned().await?;
+        tx.commit().await.map(|()| ended)
+    };
+    // The other tasks report it if PostgreSQL is away.
+    if let Ok(1..) = bounded(end).await {
+        telemetry::compaction_abandoned();
+    }
 }

@@ -9,39 +9,28 @@ use super::Write;
 use super::stores::CompactionStore;
 use crate::fault::Result;
 
-/// The tables whose rows keep changing, and hold no bodies.
-const TABLES: [&str; 12] = [
-    "lanes",
-    "unacknowledged",
-    "ticks",
-    "workers",
-    "state",
-    "tallies",
-    "runs",
-    "cleanups",
-    "commands",
-    "slots",
-    "memory",
-    "failures",
-];
 /// Fewer than this cost nobody anything.
 const FEWEST_DEAD_ROWS: i64 = 500;
 /// At most half of such a table is live. That much passes through the worker's memory, in about a second.
 const LARGEST_TABLE_BYTES: i64 = 64 << 20;
 /// Everyone who needs the table waits behind the request for its lock, so that soon gives up.
 const LOCK_PATIENCE: &str = "SET LOCAL lock_timeout = '250ms'";
+/// If the worker's host vanishes, the server gives the table back within about 10 s.
+const HOST_PATIENCE: &str =
+    "SET LOCAL tcp_keepalives_idle = 5; SET LOCAL tcp_keepalives_interval = 1;
+    SET LOCAL tcp_keepalives_count = 5; SET LOCAL tcp_user_timeout = '10s'";
 /// Starts each `COPY`, so that other workers can find it.
 const MARK: &str = "/* flowgate compacts a table */";
 /// The same as for a frozen worker's idle transaction.
 const LONGEST_COPY: Duration = Duration::from_secs(10);
 
 /// The name of one of flowgate's own tables, which is safe to put into SQL.
-#[derive(Clone, Copy, Debug)]
-pub struct Table(&'static str);
+#[derive(Debug)]
+pub struct Table(String);
 
 impl Table {
-    pub fn name(self) -> &'static str {
-        self.0
+    pub fn name(&self) -> &str {
+        &self.0
     }
 }
 
@@ -57,21 +46,18 @@ impl CompactionStore<'_, Write> {
         }
         let select = query_file_scalar!(
             "src/ledger/sql/compaction/bloated.sql",
-            &TABLES as &[&str],
             &long,
             FEWEST_DEAD_ROWS,
             LARGEST_TABLE_BYTES,
         );
-        let names = select.fetch_all(self.tx.sql()).await?;
-        let bloated = TABLES.into_iter().filter(|table| names.iter().any(|name| name == table));
-        Ok(bloated.map(Table).collect())
+        Ok(select.fetch_all(self.tx.sql()).await?.into_iter().map(Table).collect())
     }
 
     /// Returns how many rows the table has, or `None` if a backup has begun.
     ///
     /// `FREEZE` shows the rows to every snapshot. Without it an older one would find the table empty.
-    pub async fn compact(self, Table(table): Table) -> Result<Option<u64>> {
-        let lock = format!("{LOCK_PATIENCE}; LOCK TABLE {table}");
+    pub async fn compact(self, Table(table): &Table) -> Result<Option<u64>> {
+        let lock = format!("{LOCK_PATIENCE}; {HOST_PATIENCE}; LOCK TABLE {table}");
         self.tx.sql().execute(AssertSqlSafe(lock)).await?;
         // A backup that begins from here on sees the same rows before and after.
         if self.tx.compaction().finds_backup().await? {

@@ -166,12 +166,9 @@ pub fn table_compacted(table: &str, rows: u64, took: Duration) {
     info!(table, rows, duration_ms, "compacted a table that a long transaction keeps vacuum from");
 }
 
-pub fn table_not_compacted(table: &str, fault: &Fault) {
-    warn!(
-        table,
-        error = fault.to_string(),
-        "could not compact a table that a long transaction keeps vacuum from"
-    );
+/// With no table, it was the look for those that need it.
+pub fn compaction_failed(table: Option<&str>, fault: &Fault) {
+    warn!(table, error = fault.to_string(), "could not compact; will try again");
 }
 
 pub fn compaction_abandoned() {

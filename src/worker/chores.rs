@@ -86,7 +86,7 @@ impl Task for Compaction {
         worker.health.clear(self.name());
         loop {
             tokio::time::sleep(PROBE_EVERY).await;
-            compact_tables(&worker.backend).await?;
+            compact_tables(&worker.backend).await;
         }
     }
 }

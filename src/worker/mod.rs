@@ -24,6 +24,7 @@ pub use state::Worker;
 use self::health::STARTUP;
 use crate::backend::bounded;
 use crate::fault::{Fault, Result};
+use crate::housekeeping::compaction::end_abandoned_compactions;
 use crate::ledger::SchemaState;
 use crate::retry::Backoff;
 
@@ -89,6 +90,7 @@ pub async fn run(worker: Arc<Worker>, stop: CancellationToken) -> anyhow::Result
 async fn start(worker: &Worker) -> anyhow::Result<()> {
     let (ledger, config) = (&worker.backend.ledger, &worker.backend.config);
     let prepare = async || {
+        end_abandoned_compactions(&worker.backend).await;
         let mut state = bounded(ledger.schema_state()).await?;
         if state == SchemaState::Older && config.migrate {
             ledger.migrate().await?;

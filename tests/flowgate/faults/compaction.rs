@@ -111,15 +111,31 @@ async fn what_a_backup_or_the_long_transaction_or_a_subscriber_reads_is_left_alo
 }
 
 #[tokio::test]
+async fn a_setting_turns_it_off() {
+    let (_servers, gate, _beside) = beside_a_long_transaction().await;
+    gate.stop_workers().await;
+    let (file, worker) =
+        (file_of(&gate, "lanes").await, gate.spawn(&[("CLEANUP__COMPACT", "false")]));
+    churn(&gate, "lanes", "kind").await;
+    gate.sql("UPDATE state SET transactions_looked_at = '-infinity'").await;
+    worker.ready().await;
+    pause(7000).await;
+    assert_eq!(gate.count("state WHERE isfinite(transactions_looked_at)").await, 0);
+    gate.add_worker().await;
+    until_compacted(&gate, "lanes", &file).await;
+}
+
+#[tokio::test]
 async fn a_worker_that_dies_or_goes_silent_with_the_table_truncated_loses_nothing() {
     let (_servers, gate, _beside) = beside_a_long_transaction().await;
     gate.stop_workers().await;
     let database = Proxy::to(&gate.env["DATABASE_URL"]).await;
     let published = gate.preload(Load::default(), 1000).await;
-    let file = file_of(&gate, "lanes").await;
-    churn(&gate, "lanes", "kind").await;
+    let file = file_of(&gate, "state").await;
+    // A worker needs this table even to start.
+    churn(&gate, "state", "declared").await;
     for goes_silent in [false, true] {
-        database.arm(Trap { after: &[b"COPY lanes FROM STDIN"], arrives: true });
+        database.arm(Trap { after: &[b"COPY state FROM STDIN"], arrives: true });
         let victim = gate.spawn(&[("DATABASE_URL", &database.url)]);
         let looks = async {
             loop {
@@ -129,14 +145,11 @@ async fn a_worker_that_dies_or_goes_silent_with_the_table_truncated_loses_nothin
         tokio::select! { () = database.sprung() => {}, () = looks => {} }
         if goes_silent {
             database.black_hole();
+            victim.kill();
         } else {
             victim.kill();
-            assert_eq!(
-                (gate.count("lanes").await, file_of(&gate, "lanes").await),
-                (2, file.clone())
-            );
+            assert_eq!((gate.count("state").await, &file_of(&gate, "state").await), (1, &file));
         }
-        victim.kill();
     }
     let heir = gate.add_worker().await;
     heir.logged("ended a compaction whose worker had gone silent").await;
@@ -144,14 +157,17 @@ async fn a_worker_that_dies_or_goes_silent_with_the_table_truncated_loses_nothin
 }
 
 #[tokio::test]
-async fn only_a_role_that_may_delete_rows_can_truncate_them() {
+async fn a_role_can_truncate_only_what_is_compacted_and_what_it_may_delete() {
     let servers = Servers::with(&["postgres"]).await;
     let gate = Rig::idle(&[("DATABASE_URL", &servers.url("DATABASE"))]).await;
     add_worker_role(&gate).await;
-    gate.sql("REVOKE DELETE ON lanes FROM worker").await;
+    gate.sql("REVOKE DELETE ON lanes FROM worker; ALTER TABLE runs ENABLE ROW LEVEL SECURITY; CREATE TABLE theirs (id text REFERENCES commands)").await;
     let mut worker = gate.database().await;
     worker.execute("SET SESSION AUTHORIZATION worker").await.unwrap();
-    let refusal = worker.execute("SELECT truncate_table('lanes')").await.unwrap_err();
-    assert!(refusal.to_string().contains("worker may not delete from"), "{refusal}");
+    for table in ["lanes", "runs", "commands", "theirs", "dead_letters"] {
+        let truncate = sqlx::query("SELECT FROM truncate_table($1)").bind(table);
+        let refusal = truncate.execute(&mut worker).await.unwrap_err();
+        assert!(refusal.to_string().contains("worker may not truncate"), "{refusal}");
+    }
     worker.execute("SELECT truncate_table('slots')").await.unwrap();
 }

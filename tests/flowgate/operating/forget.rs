@@ -110,3 +110,13 @@ async fn destroy_refuses_while_workers_run_and_then_leaves_nothing_of_its_own() 
     assert_eq!(gate.count(&format!("pg_namespace WHERE nspname = '{}'", gate.ns)).await, 0);
     assert_has(&gate.json("destroy --yes").await[0], json!({"queues": 0, "schema": false}));
 }
+
+#[tokio::test]
+async fn a_schema_that_is_shared_can_be_used_again_after_destroy() {
+    let gate = Rig::idle(&[]).await;
+    gate.sql("CREATE TABLE theirs ()").await;
+    gate.cli("destroy --yes").await.expect(0);
+    let functions = format!("pg_proc WHERE pronamespace = '{}'::regnamespace", gate.ns);
+    assert_eq!((gate.count("theirs").await, gate.count(&functions).await), (0, 0));
+    gate.cli("migrate").await.expect(0);
+}
