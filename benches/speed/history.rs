@@ -7,14 +7,16 @@ use crate::rig::Rig;
 pub async fn fill_audit(rig: &Rig, rows: &str) {
     rig.sql(&format!(
         "INSERT INTO audit_partitions SELECT number, now() FROM generate_series(2, 30) AS number;
-        CREATE TEMP TABLE old AS SELECT row_number() OVER () - 1 AS n, *
+        CREATE TEMP TABLE given AS SELECT row_number() OVER () - 1 AS n, *
             FROM ({rows}) AS given (kind, outcome, reason, subject, item, flow_id, run_id, agent_id, command_type, run);
-        INSERT INTO audit_rows (batch, position, partition, kind, outcome, reason, subject, item, flow_id, run_id, agent_id, command_type, run_number, leads_run)
-            SELECT (SELECT nextval('audit_batches')) + n / 100 * 2000, n % 100, 1 + n / 100 * 3000 / (SELECT count(*) FROM old),
-                nullif(kind, 'record'), nullif(outcome, 'forwarded'), nullif(reason, 'new'), subject, item, flow_id, run_id, agent_id, command_type,
-                CASE WHEN run IS NOT NULL THEN first % 100 END, CASE WHEN n = first THEN run END
-            FROM (SELECT *, min(n) OVER (PARTITION BY n / 100, run) AS first FROM old) AS numbered ORDER BY n;
-        SELECT setval('audit_batches', max(batch)) FROM audit_rows"
+        CREATE TEMP TABLE old AS SELECT *, (SELECT nextval('audit_batches')) + n / 100 * 2000 AS batch,
+            1 + n / 100 * 3000 / (SELECT count(*) FROM given) AS partition,
+            min(n % 100) OVER (PARTITION BY n / 100, run, reason, command_type) AS first FROM given ORDER BY n;
+        INSERT INTO audit_groups (batch, partition, group_number, run, kind, outcome, reason, flow_id, run_id, command_type)
+            SELECT batch, partition, first, run, kind, outcome, reason, flow_id, run_id, command_type FROM old WHERE first = n % 100;
+        INSERT INTO audit_rows (id, partition, group_number, subject, item, agent_id)
+            SELECT batch + n % 100, partition, first, subject, item, agent_id FROM old;
+        SELECT setval('audit_batches', max(batch)) FROM audit_groups"
     ))
     .await;
 }

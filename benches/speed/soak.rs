@@ -17,7 +17,7 @@ const SNAPSHOT: [u32; 2] = [4, 13];
 const STEPS_A_SECOND: u32 = 20;
 const TABLES: [&str; 9] = [
     "outbox",
-    "audit_rows",
+    "audit",
     "slots",
     "memory",
     "runs",

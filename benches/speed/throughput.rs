@@ -132,10 +132,13 @@ pub async fn size(bench: &Bench) {
     };
     let before = redis_bytes();
     drain(bench, &rig, &traffic, EXACT).await;
-    for table in ["audit_rows_1", "slots", "memory"] {
-        let each =
-            format!("SELECT (pg_total_relation_size('{table}') / count(*))::text FROM {table}");
-        println!("  a row of {table:<12} {} bytes", rig.texts(&each).await[0]);
+    let (messages, records) = (traffic.messages.len() as u32, traffic.forwarded);
+    for (tables, count) in [("audit", messages), ("slots", records), ("memory", records)] {
+        let each = format!(
+            "SELECT round(sum(pg_total_relation_size(oid)) / {count})::text FROM pg_class
+            WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r' AND starts_with(relname, '{tables}')"
+        );
+        println!("  an entry in {tables:<9} {} bytes", rig.texts(&each).await[0]);
     }
     println!("  a key in Redis        {} bytes", (redis_bytes() - before) / rig.redis_keys().len());
 }

@@ -1,7 +1,7 @@
 //! Writes the audit trail: a row for every message, and for what operators did.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use sqlx::query_file;
 use uuid::Uuid;
@@ -109,32 +109,27 @@ impl From<Origin> for About<'_> {
 impl AuditStore<'_, Write> {
     pub async fn add(self, entries: &[Entry<'_>]) -> Result<()> {
         for entries in entries.chunks(LARGEST_BATCH) {
-            let words = column(entries, |entry| entry.what.words());
-            let places = places_in_runs(entries);
+            let (groups, numbers) = Group::all(entries);
             query_file!(
                 "src/ledger/sql/audit/add.sql",
-                sparse_column(&words, |(kind, ..)| unless(kind, "record")) as Vec<Option<&str>>,
-                sparse_column(&words, |(_, outcome, _)| unless(outcome.as_str(), "forwarded"))
-                    as Vec<Option<&str>>,
-                sparse_column(&words, |(.., reason)| unless(reason, "new")) as Vec<Option<&str>>,
+                column(&groups, |group| group.kind) as Vec<&str>,
+                column(&groups, |group| group.outcome) as Vec<&str>,
+                column(&groups, |group| group.reason) as Vec<&str>,
+                sparse_column(&groups, Group::run) as Vec<Option<Uuid>>,
+                sparse_column(&groups, |group| group.flow_id) as Vec<Option<&str>>,
+                sparse_column(&groups, |group| group.run_id) as Vec<Option<&str>>,
+                sparse_column(&groups, |group| group.command_type) as Vec<Option<&str>>,
+                sparse_column(&groups, |group| group.lane) as Vec<Option<&str>>,
+                &numbers,
                 sparse_column(entries, |entry| entry.about.subject.as_deref()) as Vec<Option<&str>>,
                 sparse_column(entries, |entry| entry.about.item.map(|id| id.0))
                     as Vec<Option<Uuid>>,
                 sparse_column(entries, |entry| entry.about.against.map(|id| id.0))
                     as Vec<Option<Uuid>>,
-                sparse_column(entries, |entry| entry.about.flow_id.as_deref()) as Vec<Option<&str>>,
-                sparse_column(entries, |entry| entry.about.run_id.as_deref()) as Vec<Option<&str>>,
                 sparse_column(entries, |entry| entry.about.agent_id.as_deref())
                     as Vec<Option<&str>>,
-                sparse_column(entries, |entry| entry.about.command_type.as_deref())
-                    as Vec<Option<&str>>,
-                sparse_column(entries, |entry| entry.about.lane.as_deref()) as Vec<Option<&str>>,
                 sparse_column(entries, |entry| entry.detail.as_deref().map(storable))
                     as Vec<Option<String>>,
-                sparse_column(&places, |place| place.as_ref()?.leads_run) as Vec<Option<Uuid>>,
-                sparse_column(&places, |place| Some(place.as_ref()?.run_number))
-                    as Vec<Option<i16>>,
-                entries.len() as i32,
             )
             .execute(self.tx.sql())
             .await?;
@@ -143,27 +138,46 @@ impl AuditStore<'_, Write> {
     }
 }
 
-/// How a row is found from its run.
-struct PlaceInRun {
-    run_number: i16,
-    /// Only the first of a run's rows has the run's key.
-    leads_run: Option<Uuid>,
+/// What many rows of a batch have in common. It is stored once for all of them.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Group<'a> {
+    kind: &'static str,
+    outcome: &'static str,
+    reason: &'static str,
+    flow_id: Option<&'a str>,
+    run_id: Option<&'a str>,
+    command_type: Option<&'a str>,
+    lane: Option<&'a str>,
 }
 
-/// `None` for each entry that names no flow.
-fn places_in_runs<'a>(entries: &'a [Entry<'_>]) -> Vec<Option<PlaceInRun>> {
-    let mut numbers = BTreeMap::new();
-    let place = |Entry { about, .. }: &'a Entry<'_>| {
-        let (flow_id, run_id) = (about.flow_id.as_deref()?, about.run_id.as_deref().unwrap_or(""));
-        let next_number = numbers.len() as i16;
-        let run_number = *numbers.entry((flow_id, run_id)).or_insert(next_number);
-        let leads_run = (run_number == next_number).then(|| RunName::new(flow_id, run_id).key().0);
-        Some(PlaceInRun { run_number, leads_run })
-    };
-    entries.iter().map(place).collect()
-}
+impl<'a> Group<'a> {
+    fn of(Entry { what, about, .. }: &'a Entry<'_>) -> Self {
+        let (kind, outcome, reason) = what.words();
+        Self {
+            kind,
+            outcome: outcome.as_str(),
+            reason,
+            flow_id: about.flow_id.as_deref(),
+            run_id: about.run_id.as_deref(),
+            command_type: about.command_type.as_deref(),
+            lane: about.lane.as_deref(),
+        }
+    }
 
-/// The commonest word of a column is stored as null, which takes no room.
-fn unless<'a>(word: &'a str, commonest: &str) -> Option<&'a str> {
-    (word != commonest).then_some(word)
+    /// The groups in the order of their numbers, and the number of each entry's group.
+    fn all(entries: &'a [Entry<'_>]) -> (Vec<Self>, Vec<i16>) {
+        let (mut groups, mut known, mut numbers) = (Vec::new(), HashMap::new(), Vec::new());
+        for alike in column(entries, Self::of).chunk_by(PartialEq::eq) {
+            let number = *known.entry(alike[0]).or_insert_with(|| {
+                groups.push(alike[0]);
+                groups.len() as i16 - 1
+            });
+            numbers.extend(std::iter::repeat_n(number, alike.len()));
+        }
+        (groups, numbers)
+    }
+
+    fn run(&self) -> Option<Uuid> {
+        Some(RunName::new(self.flow_id?, self.run_id.unwrap_or("")).key().0)
+    }
 }

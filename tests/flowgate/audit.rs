@@ -8,7 +8,7 @@ use crate::rig::*;
 async fn days_pass(gate: &Rig, days: u32) -> serde_json::Value {
     gate.sql(&format!(
         "UPDATE audit_partitions SET opens_at = opens_at - interval '{days} days';
-         UPDATE audit_rows SET at = at - interval '{days} days'"
+         UPDATE audit_groups SET at = at - interval '{days} days'"
     ))
     .await;
     let would = gate.json("cleanup --expired --dry-run").await.remove(0);
@@ -50,8 +50,9 @@ async fn a_day_goes_whole_once_all_of_it_has_expired() {
     );
     assert_eq!(subjects(&gate, "--outcome forwarded").await, ["wednesday", "tuesday"]);
     assert_eq!(days_pass(&gate, 2).await["audit_partitions_dropped"], 2);
-    let tables = "pg_tables WHERE schemaname = current_schema() AND tablename ~ '^audit_rows_'";
-    assert_eq!(gate.count(tables).await, 1, "no partition is opened while the newest is empty");
+    let tables =
+        "pg_tables WHERE schemaname = current_schema() AND tablename ~ '^audit_(rows|groups)_'";
+    assert_eq!(gate.count(tables).await, 2, "no partition is opened while the newest is empty");
     gate.pass([record("r", "thursday", json!({}))]).await;
     assert_eq!(subjects(&gate, "--run r").await, ["thursday"]);
 }
@@ -67,8 +68,8 @@ async fn a_long_reader_delays_a_drop_and_nothing_else() {
     gate.pass([record("r", "thursday", json!({}))]).await;
     gate.sql(
         "UPDATE audit_partitions SET opens_at = opens_at - interval '40 days';
-         UPDATE audit_rows SET at = at - interval '40 days'
-            WHERE batch < (SELECT batch FROM audit WHERE subject = 'thursday')",
+         UPDATE audit_groups SET at = at - interval '40 days'
+            WHERE batch < (SELECT batch FROM all_audit_rows WHERE subject = 'thursday')",
     )
     .await;
     let blocked = gate.cli("cleanup --expired --json").await.expect(0).says("A long transaction");

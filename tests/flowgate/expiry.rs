@@ -35,8 +35,10 @@ async fn everything_that_traffic_stores_expires_in_the_end() {
 /// A row for each of 1,000 hours, all in one partition. By default those past 32 days are overdue.
 async fn with_old_audit_rows(settings: Settings<'_>) -> Rig {
     let gate = Rig::idle(settings).await;
-    gate.sql("INSERT INTO audit_rows (batch, position, partition, at)
-        SELECT 1001 - n, 0, 1, now() - n * interval '1 hour' + interval '1 minute' FROM generate_series(1000, 1, -1) AS n").await;
+    gate.sql("INSERT INTO audit_groups (batch, group_number, partition, at, kind, outcome, reason)
+        SELECT nextval('audit_batches'), 0, 1, now() - n * interval '1 hour' + interval '1 minute', 'record', 'forwarded', 'new'
+        FROM generate_series(1000, 1, -1) AS n;
+        INSERT INTO audit_rows (id, group_number, partition) SELECT batch, 0, 1 FROM audit_groups").await;
     gate
 }
 
@@ -54,7 +56,10 @@ async fn expiry_goes_oldest_first_within_its_time_and_then_resumes() {
         .expect(4)
         .lines();
     let deleted = hurried[0]["rows_deleted"]["audit"].as_i64().unwrap_or(0);
-    assert_eq!(gate.texts("SELECT min(id)::text FROM audit").await, [(deleted + 1).to_string()]);
+    assert_eq!(
+        gate.texts("SELECT (min(id) / 2000)::text FROM audit").await,
+        [(deleted + 1).to_string()]
+    );
     assert_has(
         &gate.json("cleanup --expired").await[0],
         json!({"complete": true, "rows_deleted": {"audit": 232 - deleted}}),

@@ -65,7 +65,7 @@ async fn a_deadlock_is_retried() {
         // A batch holds its slots when it comes to the audit table. The worker looks for the cycle first.
         rival.execute("SET deadlock_timeout = '1min'; BEGIN; LOCK audit").await.unwrap();
         let cycle = "pg_locks waits JOIN pg_locks holds USING (pid)
-            WHERE NOT waits.granted AND waits.relation = 'audit_rows'::regclass AND holds.relation = 'slots'::regclass";
+            WHERE NOT waits.granted AND waits.relation::regclass::text LIKE 'audit%' AND holds.relation = 'slots'::regclass";
         until("a batch to wait", async || gate.count(cycle).await > 0).await;
         rival.execute("LOCK slots; COMMIT").await.unwrap();
         until("the deadlock", async || {

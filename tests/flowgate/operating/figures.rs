@@ -20,7 +20,7 @@ async fn each_table_is_whole_and_adds_up_over_exactly_the_period() {
     for age in ["4 minutes", "23 hours 58 minutes"] {
         gate.sql(&format!(
             "CREATE TEMP TABLE moved AS TABLE tallies; UPDATE moved SET bucket = bucket - interval '{age}';
-             DELETE FROM tallies; INSERT INTO tallies TABLE moved; UPDATE audit_rows SET at = at - interval '{age}'"
+             DELETE FROM tallies; INSERT INTO tallies TABLE moved; UPDATE audit_groups SET at = at - interval '{age}'"
         ))
         .await;
         gate.pass(messages.clone()).await;
