@@ -1,13 +1,16 @@
 -- Routing keys, versions and changes back; endless flows; commands that never arrived.
 
--- `route` is a hash of the routing key. It is null in what version 1 stored, which matches any key.
+-- A slot's `item` and a memory's `content` now include the routing key. `is_keyless` is true of what version 1
+-- stored, which matches any key. Otherwise it is null, which takes no room.
 ALTER TABLE slots
-    ADD route      bigint,
+    ADD is_keyless boolean DEFAULT true,
     ADD revision   integer NOT NULL DEFAULT 0, -- how often the slot's content has been replaced
     ADD expires_at timestamptz,                -- set while the run is endless
     ADD version    text;
 CREATE INDEX ON slots (expires_at) WHERE expires_at IS NOT NULL;
-ALTER TABLE memory ADD route bigint, ADD version text;
+ALTER TABLE memory ADD is_keyless boolean DEFAULT true, ADD version text;
+ALTER TABLE slots ALTER is_keyless DROP DEFAULT;
+ALTER TABLE memory ALTER is_keyless DROP DEFAULT;
 
 ALTER TABLE runs
     ADD has_keyless_slots boolean NOT NULL DEFAULT true,  -- version 1 began it

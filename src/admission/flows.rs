@@ -128,16 +128,9 @@ impl<'a> Claims<'a> {
     fn vouched_slot(&self, tx: &Tx, entered: &Entered<'_>) -> Option<Slot> {
         let (message, mark) = (entered.candidate.message, entered.input.mark?);
         let token = tx.mark_token(self.runs_as_read.get(message.run)?.token);
-        let item = &message.item;
-        (item.version.is_none() && mark.vouches_for(token, item.key.under(item.route), tx.now()))
-            .then_some(Slot {
-                item: item.key,
-                route: Some(item.route),
-                revision: mark.revision,
-                expires_at: None,
-                version: None,
-                is_forgotten: false,
-            })
+        let item = message.item.routed_key();
+        (message.item.version.is_none() && mark.vouches_for(token, item, tx.now()))
+            .then(|| Slot { revision: mark.revision, ..Slot::new(item) })
     }
 
     pub fn decided(&self, delivery: Delivery) -> Vec<Decided<'a>> {
@@ -197,16 +190,12 @@ impl<'a> Claims<'a> {
                 unchanged_runs.contains(&message.run) || self.filter.slots.is_changed(&name);
             if is_current
                 && self.read_slots.contains(&message.slot_key)
-                && let Some(slot @ Slot { route: Some(route), is_forgotten: false, .. }) =
+                && let Some(slot @ Slot { is_keyless: false, is_forgotten: false, .. }) =
                     self.filter.slots.get(&name)
                 && let Some(run) = runs.get(message.run)
             {
-                let mark = Mark::new(
-                    tx.mark_token(run.token),
-                    slot.item.under(*route),
-                    slot.revision,
-                    slot.expires_at,
-                );
+                let mark =
+                    Mark::new(tx.mark_token(run.token), slot.item, slot.revision, slot.expires_at);
                 marks.filled.insert(message.slot_key, mark);
             }
         }

@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::stores::FilterStore;
 use super::{Write, column, sparse_column};
 use crate::fault::{Fault, Result};
-use crate::message::{ContentHash, FlowKey, ItemKey, Key, MessageId, RouteHash, RunKey, Version};
+use crate::message::{ContentHash, FlowKey, ItemKey, Key, MessageId, RunKey, Version};
 use crate::rules::Stamp;
 use crate::rules::filter::{Filter, Memory, MemoryName, Slot, SlotName};
 
@@ -30,7 +30,7 @@ impl<Access> FilterStore<'_, Access> {
         for row in select.fetch_all(self.tx.sql()).await? {
             let slot = Slot {
                 item: ItemKey(row.item),
-                route: row.route.map(RouteHash),
+                is_keyless: row.is_keyless.is_some(),
                 revision: row.revision,
                 expires_at: row.expires_at,
                 version: row.version.and_then(Version::parse),
@@ -59,7 +59,7 @@ impl<Access> FilterStore<'_, Access> {
         for row in select.fetch_all(self.tx.sql()).await? {
             let memory = Memory {
                 content: ContentHash(row.content),
-                route: row.route.map(RouteHash),
+                is_keyless: row.is_keyless.is_some(),
                 forwarded_as: MessageId(row.item),
                 at: row.at,
                 expires_at: row.expires_at,
@@ -106,7 +106,6 @@ impl FilterStore<'_, Write> {
             &column(rows, |((run, _), ..)| run.0),
             column(rows, |((_, slot), ..)| slot.as_bytes()) as Vec<&[u8]>,
             &column(rows, |(_, slot, _)| slot.item.0),
-            column(rows, |(_, slot, _)| slot.route.map(|route| route.0)) as Vec<Option<i64>>,
             &column(rows, |(_, slot, _)| slot.revision),
             sparse_column(rows, |(_, slot, _)| slot.expires_at) as Vec<Option<DateTime<Utc>>>,
             sparse_column(rows, |(_, slot, _)| slot.version.as_ref().map(Version::as_str))
@@ -125,7 +124,8 @@ impl FilterStore<'_, Write> {
             &column(rows, |((flow, _), ..)| flow.0),
             column(rows, |((_, id), ..)| id.as_bytes()) as Vec<&[u8]>,
             &column(rows, |(_, memory, _)| memory.content.0),
-            column(rows, |(_, memory, _)| memory.route.map(|route| route.0)) as Vec<Option<i64>>,
+            sparse_column(rows, |(_, memory, _)| memory.is_keyless.then_some(true))
+                as Vec<Option<bool>>,
             column(rows, |(_, memory, _)| memory.forwarded_as.0) as Vec<Uuid>,
             &column(rows, |(_, memory, _)| memory.at),
             &column(rows, |(_, memory, _)| memory.expires_at),

@@ -7,7 +7,7 @@ use sqlx::{query_file, query_file_scalar};
 use super::stores::ForgettingStore;
 use super::{Write, column};
 use crate::fault::Result;
-use crate::message::{FlowKey, ItemKey, Key, MessageId, RouteHash, RunKey, RunName};
+use crate::message::{FlowKey, ItemKey, Key, MessageId, RunKey, RunName};
 use crate::rules::filter::SlotName;
 
 /// What one chunk came to.
@@ -43,8 +43,8 @@ impl<Access> ForgettingStore<'_, Access> {
             let select = query_file!("src/ledger/sql/slots/like_items.sql", run.0, &audited.items);
             let ids: HashSet<_> = audited.items.iter().map(|&id| MessageId(id).tail()).collect();
             for row in select.fetch_all(self.tx.sql()).await? {
-                let item = ItemKey(row.item).under(row.route.map_or(RouteHash::BARE, RouteHash));
-                if ids.contains(&MessageId(item.at_revision(row.revision).0).tail()) {
+                let item = ItemKey(row.item).at_revision(row.revision);
+                if ids.contains(&MessageId(item.0).tail()) {
                     names.push((run, Key::stored(row.slot)));
                 }
             }

@@ -99,7 +99,7 @@ impl Key {
 
     /// The slot of a message with neither `seq` nor an id.
     pub fn of_content(kind: Kind, content: ContentHash, route: RouteHash) -> Self {
-        Self::new(kind, Space::Content, route.mix_into(content.0).as_bytes())
+        Self::new(kind, Space::Content, content.under(route).as_bytes())
     }
 
     /// Where a run keeps the newest version of an id.

@@ -64,8 +64,15 @@ impl RouteHash {
     }
 
     /// Lays it over another hash. The bare key changes nothing, so that names stay as version 1 made them.
-    pub(super) fn mix_into(self, hash: Uuid) -> Uuid {
+    fn mix_into(self, hash: Uuid) -> Uuid {
         Uuid::from_u128(hash.as_u128() ^ u128::from(self.0.cast_unsigned()))
+    }
+}
+
+impl ContentHash {
+    /// With the routing key, which is content too.
+    pub fn under(self, route: RouteHash) -> Self {
+        Self(route.mix_into(self.0))
     }
 }
 

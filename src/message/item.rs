@@ -74,6 +74,11 @@ impl Item {
         }
     }
 
+    /// Of run, slot, body and routing key.
+    pub fn routed_key(&self) -> ItemKey {
+        self.key.under(self.route)
+    }
+
     /// It has an id and no `seq`, so its slot stands for a thing whose content can change back.
     pub fn is_named_by_id(&self) -> bool {
         self.id.as_ref() == Some(&self.slot)

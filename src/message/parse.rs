@@ -76,8 +76,7 @@ pub struct FlowMessage {
 impl FlowMessage {
     /// The `x-flowgate-id` header, if this is the content that its slot has at that revision.
     pub fn public_id(&self, revision: i32) -> MessageId {
-        let item = self.item.key.under(self.item.route).at_revision(revision);
-        public_id(self.run, self.kind, item)
+        public_id(self.run, self.kind, self.item.routed_key().at_revision(revision))
     }
 }
 

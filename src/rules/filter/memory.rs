@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 
 use super::{Candidate, Claim, Filter, Slot, SlotName, Verdict};
-use crate::message::{ContentHash, FlowKey, Item, ItemKey, Key, MessageId, RouteHash, Version};
+use crate::message::{ContentHash, FlowKey, Item, ItemKey, Key, MessageId, Version};
 use crate::rules::{Rule, Span};
 
 pub type MemoryName = (FlowKey, Key);
@@ -12,8 +12,8 @@ pub type MemoryName = (FlowKey, Key);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Memory {
     pub content: ContentHash,
-    /// `None` in what version 1 stored, which matches any routing key.
-    pub route: Option<RouteHash>,
+    /// Version 1 stored it, so `content` lacks the routing key and matches any.
+    pub is_keyless: bool,
     pub forwarded_as: MessageId,
     pub at: DateTime<Utc>,
     pub expires_at: DateTime<Utc>,
@@ -28,7 +28,7 @@ impl Memory {
     }
 
     fn holds(&self, item: &Item) -> bool {
-        self.content == item.content && self.route.is_none_or(|route| route == item.route)
+        self.content == if self.is_keyless { item.content } else { item.content.under(item.route) }
     }
 }
 
@@ -65,20 +65,21 @@ impl Filter {
     pub(super) fn compare_with_memory(&mut self, candidate: &Candidate<'_>, verdict: &mut Verdict) {
         let Some(name) = candidate.memory_name() else { return };
         let (item, known) = (&candidate.message.item, self.live_memory(candidate, &name));
+        let content = item.content.under(item.route);
         verdict.against = known.map(|known| known.forwarded_as);
         if let Some(known) = known
             && known.holds(item)
             && !self.has_failed(known.forwarded_as)
         {
             verdict.duplicate = Some(Rule::Unchanged);
-            if known.route.is_none() {
-                self.memory.update(&name, |memory| memory.route = Some(item.route));
+            if known.is_keyless {
+                self.memory.put(name, Memory { content, is_keyless: false, ..known.clone() });
             }
             return;
         }
         let memory = Memory {
-            content: item.content,
-            route: Some(item.route),
+            content,
+            is_keyless: false,
             forwarded_as: verdict.id,
             at: self.now,
             expires_at: self.now + candidate.rules.memory.0,

@@ -27,7 +27,7 @@ impl Filter {
         }
         let memory = Memory {
             content: ContentHash(Uuid::nil()),
-            route: None,
+            is_keyless: false,
             forwarded_as: new_id,
             at: self.now,
             expires_at: self.now + window.0,

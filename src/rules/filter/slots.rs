@@ -25,8 +25,8 @@ pub enum Claim {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Slot {
     pub item: ItemKey,
-    /// `None` in what version 1 stored, which matches any routing key.
-    pub route: Option<RouteHash>,
+    /// Version 1 stored it, so `item` lacks the routing key and matches any.
+    pub is_keyless: bool,
     pub revision: i32,
     pub expires_at: Option<DateTime<Utc>>,
     pub version: Option<Version>,
@@ -35,8 +35,19 @@ pub struct Slot {
 }
 
 impl Slot {
+    pub fn new(item: ItemKey) -> Self {
+        Self {
+            item,
+            is_keyless: false,
+            revision: 0,
+            expires_at: None,
+            version: None,
+            is_forgotten: false,
+        }
+    }
+
     fn holds(&self, item: &Item) -> bool {
-        self.item == item.key && self.route.is_none_or(|route| route == item.route)
+        self.item == if self.is_keyless { item.key } else { item.routed_key() }
     }
 }
 
@@ -72,14 +83,8 @@ impl Candidate<'_> {
 
     /// A row for this message. In an endless run it expires.
     pub(super) fn new_slot(&self, now: DateTime<Utc>) -> Slot {
-        Slot {
-            item: self.message.item.key,
-            route: Some(self.message.item.route),
-            revision: 0,
-            expires_at: self.place.is_endless.then(|| now + self.rules.slot_life.0),
-            version: None,
-            is_forgotten: false,
-        }
+        let expires_at = self.place.is_endless.then(|| now + self.rules.slot_life.0);
+        Slot { expires_at, ..Slot::new(self.message.item.routed_key()) }
     }
 }
 
@@ -123,8 +128,9 @@ impl Filter {
             return self.replace(candidate, name, Claim::Update, candidate.new_slot(self.now));
         }
         if slot.holds(&message.item) && !(is_change_back && message.item.is_named_by_id()) {
-            if slot.route.is_none() && message.item.is_named_by_id() && !candidate.in_doubt {
-                self.slots.update(&name, |slot| slot.route = Some(message.item.route));
+            if slot.is_keyless && message.item.is_named_by_id() && !candidate.in_doubt {
+                let item = message.item.routed_key();
+                self.slots.put(name, Slot { item, is_keyless: false, ..slot.clone() });
             }
             return repeat(slot.revision);
         }
@@ -132,10 +138,7 @@ impl Filter {
         if message.item.is_named_by_id() {
             // Version 1 did not record which content was the latest. The upgrade worked that out
             // where it could, and gave those slots a revision.
-            if version_1_had_it
-                && slot.route.is_none()
-                && (slot.revision == 0 || candidate.in_doubt)
-            {
+            if version_1_had_it && slot.is_keyless && (slot.revision == 0 || candidate.in_doubt) {
                 return repeat(0);
             }
             return self.replace(candidate, name, Claim::Update, candidate.new_slot(self.now));
@@ -163,7 +166,7 @@ impl Filter {
         let (message, new) = (candidate.message, candidate.new_slot(self.now));
         let former_names = [candidate.keyless_slot_name(), candidate.erased_slot_name()];
         let [keyless, erased] = former_names.map(|name| self.live_slot(candidate, &name?).cloned());
-        let (claim, revision) = match (keyless.filter(|slot| slot.route.is_none()), erased) {
+        let (claim, revision) = match (keyless.filter(|slot| slot.is_keyless), erased) {
             (None, None) => {
                 return self.replace(candidate, candidate.slot_name(), Claim::First, new);
             }
@@ -206,6 +209,6 @@ impl Filter {
     }
 
     fn is_keyless(&self, name: &SlotName) -> bool {
-        self.slots.get(name).is_some_and(|slot| slot.route.is_none() && !slot.is_forgotten)
+        self.slots.get(name).is_some_and(|slot| slot.is_keyless && !slot.is_forgotten)
     }
 }

@@ -52,10 +52,10 @@ fn record(settings: &FlowSettings, line: &str) -> FlowMessage {
 
 fn forget_routes(filter: &mut Filter) {
     for name in Vec::from_iter(filter.slots.changed().into_iter().map(|row| row.0.clone())) {
-        filter.slots.update(&name, |slot| slot.route = None);
+        filter.slots.update(&name, |slot| slot.is_keyless = true);
     }
     for name in Vec::from_iter(filter.memory.changed().into_iter().map(|row| row.0.clone())) {
-        filter.memory.update(&name, |memory| memory.route = None);
+        filter.memory.update(&name, |memory| memory.is_keyless = true);
     }
 }
 

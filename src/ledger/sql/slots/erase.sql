@@ -7,8 +7,8 @@ WITH names AS (
     ))
     RETURNING *
 ), kept AS (
-    INSERT INTO slots AS known (run, slot, item, route, revision, expires_at)
-    SELECT run, hashed, '00000000-0000-0000-0000-000000000000', 0, revision, expires_at FROM gone JOIN names ON plain = slot
+    INSERT INTO slots AS known (run, slot, item, revision, expires_at)
+    SELECT run, hashed, '00000000-0000-0000-0000-000000000000', revision, expires_at FROM gone JOIN names ON plain = slot
     ON CONFLICT (run, slot) DO UPDATE SET revision = excluded.revision, expires_at = excluded.expires_at
 )
 SELECT run, slot, EXISTS (SELECT FROM slots WHERE slots.run = gone.run AND slots.slot = hashed) AS "was_merged!"

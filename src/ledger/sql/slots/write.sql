@@ -1,15 +1,13 @@
 -- Adds the rows that have no stamp, and changes those whose stamp is still the one that was read.
 WITH new AS NOT MATERIALIZED (
-    SELECT unnest($1::uuid[]) AS run, unnest($2::bytea[]) AS slot, unnest($3::uuid[]) AS item, unnest($4::bigint[]) AS route,
-        unnest($5::integer[]) AS revision, unnest($6::timestamptz[]) AS expires_at, unnest($7::text[]) AS version,
-        unnest($8::bigint[]) AS stamp
+    SELECT unnest($1::uuid[]) AS run, unnest($2::bytea[]) AS slot, unnest($3::uuid[]) AS item, unnest($4::integer[]) AS revision,
+        unnest($5::timestamptz[]) AS expires_at, unnest($6::text[]) AS version, unnest($7::bigint[]) AS stamp
 ), added AS (
-    INSERT INTO slots (run, slot, item, route, revision, expires_at, version)
-    SELECT run, slot, item, route, revision, expires_at, version FROM new WHERE stamp IS NULL
+    INSERT INTO slots (run, slot, item, revision, expires_at, version)
+    SELECT run, slot, item, revision, expires_at, version FROM new WHERE stamp IS NULL
 )
 UPDATE slots
-SET item = new.item, route = new.route, revision = new.revision, expires_at = new.expires_at, version = new.version,
-    is_forgotten = false
+SET item = new.item, revision = new.revision, expires_at = new.expires_at, version = new.version, is_keyless = NULL, is_forgotten = false
 FROM new
-WHERE cardinality($8) > 0 AND stamp IS NOT NULL
+WHERE cardinality($7) > 0 AND stamp IS NOT NULL
     AND slots.run = new.run AND slots.slot = new.slot AND slots.xmin::text::bigint = stamp
