@@ -174,6 +174,10 @@ impl<'a> Claims<'a> {
         };
         let unchanged_runs: HashSet<_> =
             runs.iter().filter(is_as_read).map(|(key, _)| key).collect();
+        let contested = runs.counted_since(&self.runs_as_read);
+        if !contested.is_empty() {
+            tx.filter().check_added_slots(&self.filter, &contested).await?;
+        }
         for Judged { entered: Entered { candidate, input, .. }, verdict, late } in &self.judged {
             if runs.enter(candidate.message) != Ok(candidate.place)
                 || runs.count(candidate.message, verdict, &input.lane.name) != *late

@@ -3,12 +3,15 @@
 //! They are read without locks. A write fails with [`Fault::Raced`] if another transaction has
 //! added or changed one of its rows meanwhile.
 
+use std::collections::HashSet;
+
 use chrono::{DateTime, Utc};
 use sqlx::postgres::PgQueryResult;
-use sqlx::query_file;
+use sqlx::{query_file, query_file_scalar};
 use uuid::Uuid;
 
 use super::stores::FilterStore;
+use super::stretches::{self, ChangedSlot};
 use super::{Write, column, sparse_column};
 use crate::fault::{Fault, Result};
 use crate::message::{ContentHash, FlowKey, ItemKey, Key, MessageId, RunKey, Version};
@@ -97,22 +100,52 @@ impl FilterStore<'_, Write> {
         Ok(())
     }
 
-    async fn save_slots(self, rows: &[(&SlotName, &Slot, Option<Stamp>)]) -> Result<()> {
-        if rows.is_empty() {
+    /// Fails if another transaction has filled one of the slots that this one has added to these runs.
+    /// The runs must be locked by now.
+    pub async fn check_added_slots(self, filter: &Filter, runs: &HashSet<RunKey>) -> Result<()> {
+        let mut slots = filter.slots.changed();
+        slots.retain(|((run, key), _, stamp)| {
+            runs.contains(run) && key.is_seq_number() && stamp.is_none()
+        });
+        if slots.is_empty() {
             return Ok(());
+        }
+        let ends = column(&stretches::by_row(&slots), |row| (row[0].0, row[row.len() - 1].0));
+        let overlap = query_file_scalar!(
+            "src/ledger/sql/slots/overlap.sql",
+            &column(&ends, |((run, _), _)| run.0),
+            column(&ends, |((_, first), _)| first.as_bytes()) as Vec<&[u8]>,
+            column(&ends, |(_, (_, last))| last.as_bytes()) as Vec<&[u8]>,
+        );
+        if overlap.fetch_one(self.tx.sql()).await? { Err(Fault::Raced) } else { Ok(()) }
+    }
+
+    async fn save_slots(self, slots: &[ChangedSlot<'_>]) -> Result<()> {
+        if slots.is_empty() {
+            return Ok(());
+        }
+        let (mut rows, mut following, mut places) = (Vec::new(), Vec::new(), Vec::new());
+        for row in stretches::by_row(slots) {
+            let first = following.len() as i32 + 1;
+            rows.push(row[0]);
+            following.extend(row[1..].iter().map(|(_, slot, _)| slot.item.0));
+            places.push((row.len() > 1).then_some((first, following.len() as i32)));
         }
         let write = query_file!(
             "src/ledger/sql/slots/write.sql",
-            &column(rows, |((run, _), ..)| run.0),
-            column(rows, |((_, slot), ..)| slot.as_bytes()) as Vec<&[u8]>,
-            &column(rows, |(_, slot, _)| slot.item.0),
-            &column(rows, |(_, slot, _)| slot.revision),
-            sparse_column(rows, |(_, slot, _)| slot.expires_at) as Vec<Option<DateTime<Utc>>>,
-            sparse_column(rows, |(_, slot, _)| slot.version.as_ref().map(Version::as_str))
+            &column(&rows, |((run, _), ..)| run.0),
+            column(&rows, |((_, slot), ..)| slot.as_bytes()) as Vec<&[u8]>,
+            &column(&rows, |(_, slot, _)| slot.item.0),
+            &column(&rows, |(_, slot, _)| slot.revision),
+            sparse_column(&rows, |(_, slot, _)| slot.expires_at) as Vec<Option<DateTime<Utc>>>,
+            sparse_column(&rows, |(_, slot, _)| slot.version.as_ref().map(Version::as_str))
                 as Vec<Option<&str>>,
-            stamps(rows) as Vec<Option<i64>>,
+            stamps(&rows) as Vec<Option<i64>>,
+            sparse_column(&places, |place| place.map(|(first, _)| first)) as Vec<Option<i32>>,
+            sparse_column(&places, |place| place.map(|(_, last)| last)) as Vec<Option<i32>>,
+            &following,
         );
-        check_unraced(rows, write.execute(self.tx.sql()).await)
+        check_unraced(&rows, write.execute(self.tx.sql()).await)
     }
 
     async fn save_memory(self, rows: &[(&MemoryName, &Memory, Option<Stamp>)]) -> Result<()> {

@@ -85,11 +85,12 @@ impl ForgettingStore<'_, Write> {
     /// Marks those of the slots that exist as forgotten, and voids their runs' marks in Redis.
     /// Returns how many of them held a record or page.
     pub async fn forget_slots(self, names: &[SlotName]) -> Result<i64> {
-        let update = query_file!(
-            "src/ledger/sql/slots/forget.sql",
-            &column(names, |(run, _)| run.0),
-            column(names, |(_, slot)| slot.as_bytes()) as Vec<&[u8]>,
-        );
+        let runs = column(names, |(run, _)| run.0);
+        let slots = column(names, |(_, slot)| slot.as_bytes());
+        query_file!("src/ledger/sql/slots/split.sql", &runs, &slots as &[&[u8]])
+            .execute(self.tx.sql())
+            .await?;
+        let update = query_file!("src/ledger/sql/slots/forget.sql", &runs, &slots as &[&[u8]]);
         let done = update.fetch_one(self.tx.sql()).await?;
         query_file!("src/ledger/sql/runs/renew_tokens.sql", &done.runs)
             .execute(self.tx.sql())

@@ -34,6 +34,7 @@ pub mod run_lists;
 pub mod runs;
 mod schema;
 mod stores;
+mod stretches;
 pub mod tallies;
 mod tx;
 pub mod unacknowledged;

@@ -123,7 +123,9 @@ impl Ledger {
         let names: Vec<_> = tables.iter().map(|table| format!("\"{table}\"")).collect();
         tx.sql().execute(AssertSqlSafe(format!("DROP TABLE {} CASCADE", names.join(", ")))).await?;
         // The other functions go with the tables whose rows they return.
-        let functions = "DROP FUNCTION IF EXISTS audit_names, follow_audit_partitions, shrink_outbox, compactable_tables, truncate_table";
+        let functions =
+            "DROP FUNCTION IF EXISTS audit_names, follow_audit_partitions, shrink_outbox,
+            compactable_tables, truncate_table, slot_after, slot_stem";
         tx.sql().execute(functions).await?;
         if tables.len() == count && *self.schema != *"public" {
             tx.sql()

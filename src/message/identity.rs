@@ -148,6 +148,11 @@ impl Key {
         keys.iter().map(|[_, _, _, number @ ..]| u64::from_be_bytes(*number))
     }
 
+    /// It was made from a `seq` that is a number.
+    pub fn is_seq_number(&self) -> bool {
+        matches!(self.0[..], [_, space, b'n', _, _, _, _, _, _, _, _] if space == Space::Seq as u8)
+    }
+
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }

@@ -1,6 +1,6 @@
 //! Runs with their ancestors: parent links, and completion passed upward.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use chrono::{DateTime, Utc};
 
@@ -52,6 +52,14 @@ impl Runs {
     /// A run whose messages must wait a moment, until its cleanup has freed its name.
     pub fn restarting(&self) -> Option<&RunName> {
         self.runs.values().find(|run| run.restarts).map(|run| &run.name)
+    }
+
+    /// Those that have counted a message since they were as in `earlier`.
+    pub fn counted_since(&self, earlier: &Self) -> HashSet<RunKey> {
+        let progress_then =
+            |key| earlier.get(key).map(|run| run.tally.progress).unwrap_or_default();
+        let changed = self.iter().filter(|(key, run)| run.tally.progress != progress_then(*key));
+        changed.map(|(key, _)| key).collect()
     }
 
     /// Lets a message into its run, applying its total and its parent link, and says what

@@ -25,6 +25,7 @@ mod operating;
 mod records;
 mod refusals;
 mod rig;
+mod stretches;
 mod sweeps;
 mod telemetry;
 mod tutorial;

@@ -45,7 +45,7 @@ async fn slow_pages_time_out_and_leave_the_metrics_whole() {
     sqlx::raw_sql("BEGIN; LOCK TABLE audit").execute(&mut database).await.unwrap();
     let pages = futures_util::future::join_all([(); 4].map(|()| worker.get("/audit")));
     let scrape = async {
-        let waiting = "pg_locks WHERE relation = 'audit'::regclass AND NOT granted";
+        let waiting = "pg_locks WHERE relation = 'all_audit_groups'::regclass AND NOT granted";
         until("four slow pages", async || gate.count(waiting).await >= 4).await;
         worker.get("/metrics").await.1
     };
