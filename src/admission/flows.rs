@@ -111,10 +111,12 @@ impl<'a> Claims<'a> {
                 self.filter.slots.load(candidate.slot_name(), slot, None);
             }
         }
-        tx.filter()
-            .load_slots(&mut self.filter, to_read.iter().map(|one| one.slot_name()).collect())
-            .await?;
-        let further = to_read.iter().flat_map(|one| self.filter.further_slots(one)).collect();
+        // A new run has no slots.
+        let in_known_runs =
+            || to_read.iter().filter(|one| self.runs_as_read.get(one.message.run).is_some());
+        let own = in_known_runs().map(|one| one.slot_name()).collect();
+        tx.filter().load_slots(&mut self.filter, own).await?;
+        let further = in_known_runs().flat_map(|one| self.filter.further_slots(one)).collect();
         tx.filter().load_slots(&mut self.filter, further).await?;
         tx.filter()
             .load_memory(

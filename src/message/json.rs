@@ -87,8 +87,9 @@ impl<'a> Object<'a> {
         }
     }
 
+    /// Most names differ in length, so this is quicker than a binary search.
     fn position(&self, name: &str) -> Option<usize> {
-        self.0.binary_search_by(|(key, _)| key.0.as_ref().cmp(name.as_bytes())).ok()
+        self.0.iter().position(|(key, _)| *key.0 == *name.as_bytes())
     }
 
     pub fn has(&self, name: &str) -> bool {
