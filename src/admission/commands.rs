@@ -63,7 +63,7 @@ pub async fn decide<'a>(
         };
         decided.push(Decided { index, decision, about: about_known(&book, id), outputs });
     }
-    tx.commands().save(&Vec::from_iter(book.changed())).await?;
+    tx.commands().save(&book).await?;
     Ok(decided)
 }
 
@@ -79,9 +79,9 @@ fn step(input: &Input) -> Option<Step<'_>> {
         Reading::Message(Message::Request(request)) => Some(Step::Request(Asked {
             request,
             id: request.id.clone().unwrap_or_else(|| Uuid::now_v7().to_string()),
-            fingerprint: request.id.is_none().then(|| envelope.fingerprint()),
+            fingerprint: (request.id.is_none() && input.source == Source::InDoubt)
+                .then(|| envelope.fingerprint()),
             expiration: envelope.expiration(),
-            in_doubt: input.source == Source::InDoubt,
             approved: matches!(input.source, Source::Replayed { approved: true, .. }),
         })),
         Reading::Message(Message::Status { command_id, status, .. }) => {
@@ -160,11 +160,11 @@ fn relatives<'a>(settings: &CommandSettings, steps: &[(usize, Step<'a>)]) -> Rel
     let mut relatives = Relatives::default();
     for (_, step) in steps {
         match step {
-            Step::Request(Asked { request, fingerprint, in_doubt, .. }) => {
+            Step::Request(Asked { request, fingerprint, .. }) => {
                 let window = settings.window(&request.command_type).as_seconds();
                 relatives.ids.extend(request.id.as_deref());
                 relatives.windows.push((settings.signature(request), window));
-                relatives.fingerprints.extend(fingerprint.filter(|_| *in_doubt));
+                relatives.fingerprints.extend(*fingerprint);
             }
             Step::Status(id, _) | Step::Undelivered(id, _) | Step::Replay(id, _) => {
                 relatives.ids.push(id);

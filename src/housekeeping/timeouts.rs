@@ -36,7 +36,7 @@ pub async fn time_out_commands(backend: &Backend) -> Result<bool> {
             timed_out_at: now,
         }));
     }
-    tx.commands().save(&Vec::from_iter(book.changed())).await?;
+    tx.commands().save(&book).await?;
     let abouts: Vec<_> = overdue.iter().map(About::from).collect();
     let entries =
         abouts.iter().map(|about| Entry { what: Happening::TimedOut, about, detail: None });

@@ -9,7 +9,7 @@ use super::stores::CommandStore;
 use super::{Listed, Window, Write, column};
 use crate::fault::Result;
 use crate::message::{CommandState, Fingerprint, Signature};
-use crate::rules::commands::{Command, Delivered};
+use crate::rules::commands::{Book, Command, Delivered};
 
 /// A command as an operator sees it.
 #[derive(Debug, Serialize)]
@@ -113,7 +113,9 @@ impl CommandStore<'_, Write> {
         Ok(query_file_scalar!("src/ledger/sql/commands/lock.sql").fetch_one(self.tx.sql()).await?)
     }
 
-    pub async fn save(self, commands: &[&Command]) -> Result<()> {
+    /// Stores what the book has changed.
+    pub async fn save(self, book: &Book<'_>) -> Result<()> {
+        let commands = &Vec::from_iter(book.changed());
         if commands.is_empty() {
             return Ok(());
         }
@@ -129,6 +131,7 @@ impl CommandStore<'_, Write> {
             column(commands, |command| delivery_word(command.delivery)) as Vec<Option<&str>>,
             column(commands, |command| command.expires_at) as Vec<Option<DateTime<Utc>>>,
             column(commands, |command| command.deadline) as Vec<Option<DateTime<Utc>>>,
+            &column(commands, |command| book.is_new(command)),
         )
         .execute(self.tx.sql())
         .await?;

@@ -1,6 +1,6 @@
 //! Commands, judged one after another: the id check, the window, statuses, and failed deliveries.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
@@ -15,7 +15,7 @@ pub struct Command {
     pub agent_id: String,
     pub command_type: String,
     pub signature: Signature,
-    /// Of the whole message, if it came with no id.
+    /// Of the whole message, if it came with no id and may come again unrecorded.
     pub fingerprint: Option<Fingerprint>,
     pub status: CommandState,
     /// When it was last forwarded.
@@ -43,11 +43,9 @@ pub struct Asked<'a> {
     pub request: &'a CommandRequest,
     /// The request's id, or one made up for it.
     pub id: String,
-    /// Of the whole message, if it came with no id.
+    /// Of the whole message, if it is redelivered with no id, and nothing records whether it was admitted before.
     pub fingerprint: Option<Fingerprint>,
     pub expiration: Option<Duration>,
-    /// It is redelivered, and nothing records whether it was admitted before.
-    pub in_doubt: bool,
     /// An operator has said that it must go out.
     pub approved: bool,
 }
@@ -62,7 +60,9 @@ pub struct Book<'a> {
     alike: HashMap<Signature, Vec<String>>,
     /// From earlier batches only: a twin within this batch is certainly another message.
     fingerprints: HashSet<Fingerprint>,
-    changed: HashSet<String>,
+    /// The ids of those that were stored before.
+    stored: HashSet<String>,
+    changed: BTreeSet<String>,
 }
 
 impl Command {
@@ -94,7 +94,8 @@ impl<'a> Book<'a> {
             commands: HashMap::new(),
             alike: HashMap::new(),
             fingerprints: known.iter().filter_map(|command| command.fingerprint).collect(),
-            changed: HashSet::new(),
+            stored: known.iter().map(|command| command.id.clone()).collect(),
+            changed: BTreeSet::new(),
         };
         for command in known {
             book.insert(command);
@@ -111,6 +112,11 @@ impl<'a> Book<'a> {
         self.commands.get(id)
     }
 
+    pub fn is_new(&self, command: &Command) -> bool {
+        !self.stored.contains(&command.id)
+    }
+
+    /// In the order of their ids.
     pub fn changed(&self) -> impl Iterator<Item = &Command> {
         self.changed.iter().map(|id| &self.commands[id])
     }
@@ -134,7 +140,7 @@ impl<'a> Book<'a> {
         } else {
             Pass::New
         };
-        if asked.in_doubt && asked.fingerprint.is_some_and(|f| self.fingerprints.contains(&f)) {
+        if asked.fingerprint.is_some_and(|f| self.fingerprints.contains(&f)) {
             return Decision::DeadLetter(Refusal::new(
                 Reason::Ambiguous,
                 "a redelivered command has no id and equals one that was forwarded, so it may be a repeat",

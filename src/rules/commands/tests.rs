@@ -18,20 +18,17 @@ fn request(agent: &str, command_type: &str, params: u128) -> CommandRequest {
 }
 
 fn asked<'a>(request: &'a CommandRequest, id: &str) -> Asked<'a> {
-    Asked {
-        request,
-        id: id.to_owned(),
-        fingerprint: Some(Fingerprint(request.params.0)),
-        expiration: None,
-        in_doubt: false,
-        approved: false,
-    }
+    Asked { request, id: id.to_owned(), fingerprint: None, expiration: None, approved: false }
+}
+
+fn in_doubt<'a>(request: &'a CommandRequest, id: &str) -> Asked<'a> {
+    Asked { fingerprint: Some(Fingerprint(request.params.0)), ..asked(request, id) }
 }
 
 /// A book in which `first`, a restart of agent `a`, was admitted `age` seconds ago.
 fn book(settings: &CommandSettings, status: CommandState, age: u64) -> Book<'_> {
     let mut earlier = Book::new(settings, Vec::new(), DateTime::UNIX_EPOCH);
-    earlier.request(&asked(&request("a", "restart", 1), "first"));
+    earlier.request(&in_doubt(&request("a", "restart", 1), "first"));
     earlier.status("first", status);
     Book::new(
         settings,
@@ -109,7 +106,7 @@ fn a_nameless_redelivery_that_would_pass_again_is_ambiguous() {
     let settings = CommandSettings::default();
     for (age, params, reason) in [(0, 1, "window"), (999, 1, "ambiguous"), (999, 2, "new")] {
         let request = request("a", "restart", params);
-        let again = Asked { in_doubt: true, ..asked(&request, "next") };
+        let again = in_doubt(&request, "next");
         assert_eq!(book(&settings, CommandState::Pending, age).request(&again).reason(), reason);
     }
 }
