@@ -25,7 +25,7 @@ pub enum Route {
 /// An owner's channel, with the full names of its receipt queue and its exchanges.
 pub(super) struct Publisher {
     channel: Arc<Channel>,
-    receipts: String,
+    pub receipts: String,
     exact: String,
     direct: String,
     returns: String,

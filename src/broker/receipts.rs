@@ -69,7 +69,6 @@ impl Drop for Exclusive {
 pub struct LaneOutlet<'a> {
     link: &'a Link,
     lane: LaneName,
-    queue: String,
     /// It has a prefetch of 1, and holds its one delivery. So the queue keeps the newest receipts.
     consumer: Consumer,
     held_tag: Option<u64>,
@@ -98,7 +97,6 @@ impl Link {
             consumer: Server::RabbitMq.within(CALL_TIMEOUT, consume).await?,
             link: self,
             lane: lane.name.clone(),
-            queue: queue.to_owned(),
             held_tag: None,
             pacer: Pacer::new(call),
             publisher: Publisher::new(self, lane, queue).into(),
@@ -178,7 +176,7 @@ impl Link {
 
 impl<'a> LaneOutlet<'a> {
     pub fn queue(&self) -> &str {
-        &self.queue
+        &self.publisher.receipts
     }
 
     pub fn link(&self) -> &'a Link {
@@ -188,7 +186,7 @@ impl<'a> LaneOutlet<'a> {
     /// From here on the lane's messages leave receipts.
     pub async fn bind(&mut self) -> Result<()> {
         for exchange in Names::receipted(&self.lane) {
-            self.link.bind(&self.queue, &exchange, "", FieldTable::default()).await?;
+            self.link.bind(self.queue(), &exchange, "", FieldTable::default()).await?;
         }
         Ok(())
     }

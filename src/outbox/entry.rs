@@ -3,6 +3,8 @@
 //! An entry is a byte for its route, then five fields that each follow their length in four bytes:
 //! the run, the parent run, the routing key, the AMQP properties and the body.
 
+use std::ops::Range;
+
 use uuid::Uuid;
 
 use crate::broker::{Outgoing, Route};
@@ -51,14 +53,23 @@ impl<'a> Entry<'a> {
     }
 
     /// Each of the entries that lie end to end, with its own bytes.
-    pub fn decode_all(mut bytes: &'a [u8]) -> Result<Vec<(Self, &'a [u8])>> {
-        let mut entries = Vec::new();
-        while !bytes.is_empty() {
-            let (entry, rest) = Self::decode_first(bytes)?;
-            entries.push((entry, &bytes[..bytes.len() - rest.len()]));
-            bytes = rest;
-        }
-        Ok(entries)
+    pub fn decode_all(bytes: &'a [u8]) -> Result<Vec<(Self, &'a [u8])>> {
+        let with_bytes = |(entry, place): (Self, Range<usize>)| (entry, &bytes[place]);
+        Self::decode_each(bytes).map(|decoded| decoded.map(with_bytes)).collect()
+    }
+
+    /// The same one at a time, each with its place in the bytes.
+    pub fn decode_each(bytes: &'a [u8]) -> impl Iterator<Item = Result<(Self, Range<usize>)>> {
+        let mut end = 0;
+        std::iter::from_fn(move || {
+            // Nothing follows a damaged entry.
+            let start = std::mem::replace(&mut end, bytes.len());
+            let decoded = (start < end).then(|| Self::decode_first(&bytes[start..]))?;
+            Some(decoded.map(|(entry, rest)| {
+                end -= rest.len();
+                (entry, start..end)
+            }))
+        })
     }
 
     /// The first entry, and the bytes after it.

@@ -133,11 +133,9 @@ impl Sender<'_> {
 
     /// Adds to `aside` the messages of a batch that cannot go now, and returns the others.
     fn sort_out<'m>(&self, batch: &'m Batch, aside: &mut SetAside<'m>) -> Result<Places> {
-        let (mut going, mut start) = (Places::new(), 0);
-        while start < batch.messages.len() {
-            let (entry, rest) = Entry::decode_first(&batch.messages[start..])?;
-            let place = start..batch.messages.len() - rest.len();
-            start = place.end;
+        let mut going = Places::new();
+        for decoded in Entry::decode_each(&batch.messages) {
+            let (entry, place) = decoded?;
             let waits_for_run = entry.run.is_some_and(|run| aside.held_runs.contains(&run));
             if has_expired(&entry, batch.age) {
                 aside.expired.push(self.expired(entry));
