@@ -10,9 +10,3 @@ $$;
 CREATE FUNCTION slot_stem(slot bytea) RETURNS bytea LANGUAGE sql IMMUTABLE AS $$
     SELECT substr(slot, 1, greatest(length(slot) - 1, 0))
 $$;
-
--- The index serves `run, first_slot`.
-CREATE VIEW each_slot AS
-    SELECT run, slots.slot AS first_slot, slot_after(slots.slot, steps) AS slot, coalesce(following[steps], item) AS item, revision,
-        slots.ctid AS address
-    FROM slots, generate_series(0, coalesce(cardinality(following), 0)) AS steps;

@@ -2,16 +2,29 @@
 
 use std::time::{Duration, Instant};
 
+use lapin::Channel;
 use serde_json::json;
 
 use crate::Bench;
 use crate::drain::product;
-use crate::rig::{PATIENCE, command, pause, table};
+use crate::rig::{Message, PATIENCE, Rig, command, pause, table};
 
 pub fn percentiles(name: &str, mut waits: Vec<Duration>) {
     waits.sort();
     let [p50, p99, most] = [50, 99, 100].map(|percent| waits[(waits.len() - 1) * percent / 100]);
     println!("  {name:<40} p50 {p50:.1?}, p99 {p99:.1?}, most {most:.1?} of {}", waits.len());
+}
+
+pub async fn publish_when_due(
+    rig: &Rig,
+    channel: &Channel,
+    messages: impl Iterator<Item = (Instant, Message)>,
+) {
+    for (due, Message { key, body, properties, .. }) in messages {
+        tokio::time::sleep_until(due.into()).await;
+        let (exchange, options) = (rig.name("in").into(), Default::default());
+        channel.basic_publish(exchange, key.into(), options, &body, properties).await.unwrap();
+    }
 }
 
 /// Each wait counts from when the message was due, so a late send cannot hide a slow spell.
@@ -22,22 +35,8 @@ pub async fn latency(bench: &Bench) {
     rig.pass([product("warm-up", COUNT, 460)]).await;
     let (channel, started) = (rig.amqp.channel().await, Instant::now());
     let due = |n: u32| started + Duration::from_millis(5) * n;
-    let publish = async {
-        for n in 0..COUNT {
-            tokio::time::sleep_until(due(n).into()).await;
-            let record = product("r", n, 460);
-            channel
-                .basic_publish(
-                    rig.name("in").into(),
-                    record.key.into(),
-                    Default::default(),
-                    &record.body,
-                    record.properties,
-                )
-                .await
-                .unwrap();
-        }
-    };
+    let records = (0..COUNT).map(|n| (due(n), product("r", n, 460)));
+    let publish = publish_when_due(&rig, &channel, records);
     let mut waits = Vec::new();
     let consume = async {
         for _ in 0..COUNT {

@@ -13,6 +13,7 @@ mod operator;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/flowgate/rig/mod.rs"]
 mod rig;
+mod size;
 mod soak;
 mod throughput;
 
@@ -73,7 +74,7 @@ async fn main() {
         throughput::rerun,
         throughput::distance,
         throughput::stored,
-        throughput::size,
+        size::size,
         lanes::plain,
         lanes::backfill,
         lanes::pods,

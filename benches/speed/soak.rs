@@ -9,6 +9,7 @@ use sqlx::PgConnection;
 use crate::Bench;
 use crate::drain::product;
 use crate::rig::{Message, PATIENCE, command, finished, status};
+use crate::size::table_bytes;
 
 const MINUTES: u32 = 15;
 /// A transaction holds a snapshot from the start of the first of these minutes to the end of the last.
@@ -43,11 +44,8 @@ fn step(number: u32) -> Vec<Message> {
 
 /// Of each of the tables, and last of the whole schema.
 async fn mebibytes(database: &mut PgConnection) -> Vec<f64> {
-    let sizes = "SELECT (
-            SELECT sum(pg_total_relation_size(oid))::float8 / 1048576 FROM pg_class
-            WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r' AND starts_with(relname, name)
-        ) FROM unnest($1::text[] || ''::text) AS name";
-    sqlx::query_scalar(sizes).bind(TABLES).fetch_all(database).await.unwrap()
+    let sizes = table_bytes(database, &[&TABLES[..], &[""]].concat()).await;
+    sizes.iter().map(|bytes| bytes / f64::from(1 << 20)).collect()
 }
 
 pub async fn soak(bench: &Bench) {

@@ -121,24 +121,3 @@ pub async fn stored(bench: &Bench) {
     }
     report([("empty database", empties), ("10 million rows stored", fulls)]);
 }
-
-/// What the headline traffic leaves in PostgreSQL, indexes included, and in Redis.
-pub async fn size(bench: &Bench) {
-    let (rig, traffic) = (bench.rig(&[]).await, Traffic::headline());
-    let redis_bytes = || {
-        let info: String = rig.redis(&["INFO", "memory"]);
-        let used = info.lines().find_map(|line| line.strip_prefix("used_memory:"));
-        used.unwrap().parse::<usize>().unwrap()
-    };
-    let before = redis_bytes();
-    drain(bench, &rig, &traffic, EXACT).await;
-    let (messages, records) = (traffic.messages.len() as u32, traffic.forwarded);
-    for (tables, count) in [("audit", messages), ("slots", records), ("memory", records)] {
-        let each = format!(
-            "SELECT round(sum(pg_total_relation_size(oid)) / {count})::text FROM pg_class
-            WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r' AND starts_with(relname, '{tables}')"
-        );
-        println!("  an entry in {tables:<9} {} bytes", rig.texts(&each).await[0]);
-    }
-    println!("  a key in Redis        {} bytes", (redis_bytes() - before) / rig.redis_keys().len());
-}

@@ -1,7 +1,7 @@
 //! Finds and lists runs, and what an incomplete one lacks.
 
 use serde::{Deserialize, Serialize};
-use sqlx::{query_file, query_file_as, query_file_scalar};
+use sqlx::{query_file, query_file_as};
 
 use super::runs::RunRow;
 use super::stores::RunStore;
@@ -130,20 +130,22 @@ impl<Access> RunStore<'_, Access> {
         let last = Key::numbered(kind, space, i64::MAX.unsigned_abs());
         while !gaps.is_full() {
             let first = Key::numbered(kind, space, from);
-            let page = query_file_scalar!(
+            let select = query_file!(
                 "src/ledger/sql/slots/numbered.sql",
                 run.name.key().0,
                 first.as_bytes(),
                 last.as_bytes(),
                 GAP_PAGE as i64,
             );
-            let numbers: Vec<_> = Key::numbers(&page.fetch_one(self.tx.sql()).await?).collect();
-            for &number in &numbers {
-                gaps.push(number);
+            let page = select.fetch_one(self.tx.sql()).await?;
+            for (number, &following) in Key::numbers(&page.slots).zip(&page.following) {
+                from = number + 1 + u64::from(following.unsigned_abs());
+                for number in number..from {
+                    gaps.push(number);
+                }
             }
-            match numbers.get(GAP_PAGE - 1) {
-                Some(last) => from = last + 1,
-                None => break,
+            if page.following.len() < GAP_PAGE {
+                break;
             }
         }
         Ok(gaps)

@@ -1,4 +1,3 @@
--- The slots' names, end to end.
-SELECT coalesce(string_agg(slot, ''), '') AS "slots!" FROM (
-    SELECT slot FROM each_slot WHERE run = $1 AND first_slot BETWEEN slot_stem($2) AND $3 AND slot >= $2 ORDER BY first_slot, slot LIMIT $4
-) AS page
+-- The rows' names end to end, and for each the number of slots that follow it.
+SELECT coalesce(string_agg(slot, ''), '') AS "slots!", coalesce(array_agg(coalesce(cardinality(following), 0)), '{}') AS "following!"
+FROM (SELECT slot, following FROM slots WHERE run = $1 AND slot BETWEEN $2 AND $3 ORDER BY slot LIMIT $4) AS page

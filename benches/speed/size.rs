@@ -1,0 +1,71 @@
+//! What traffic leaves in PostgreSQL, indexes included, and in Redis.
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use sqlx::PgConnection;
+use uuid::Uuid;
+
+use crate::Bench;
+use crate::drain::{EXACT, Traffic, drain, fills};
+use crate::latency::publish_when_due;
+use crate::rig::Rig;
+
+pub async fn size(bench: &Bench) {
+    let with_uuids = || {
+        let mut traffic = Traffic::headline();
+        for record in &mut traffic.messages {
+            let id = Uuid::from_slice(&blake3::hash(&record.body).as_bytes()[..16]).unwrap();
+            *record = record.clone().and(json!({"record_id": id, "seq": null}));
+        }
+        traffic
+    };
+    for (name, traffic, is_backlog) in [
+        ("the headline's backlog", Traffic::headline(), true),
+        ("the same at 1,000/s", Traffic::headline(), false),
+        ("UUIDs, no seq, at 1,000/s", with_uuids(), false),
+    ] {
+        let rig = bench.rig(&[]).await;
+        let before = bytes(&rig).await;
+        if is_backlog {
+            drain(bench, &rig, &traffic, EXACT).await;
+        } else {
+            trickle(&rig, &traffic).await;
+        }
+        let after = bytes(&rig).await;
+        let (messages, records) = (traffic.messages.len() as f64, f64::from(traffic.forwarded));
+        let counts = [messages, records, records, records];
+        let [audit, memory, slots, redis] =
+            [0, 1, 2, 3].map(|i| (after[i] - before[i]) / counts[i]);
+        println!(
+            "  {name:<32} {:.0} bytes: audit {audit:.0}, memory {memory:.0}, slots {slots:.0}; and {redis:.0} in Redis",
+            audit + memory + slots
+        );
+    }
+}
+
+async fn trickle(rig: &Rig, traffic: &Traffic) {
+    rig.add_worker().await;
+    let (channel, started) = (rig.amqp.channel().await, Instant::now());
+    let times = (0..).map(|n| started + Duration::from_millis(n));
+    publish_when_due(rig, &channel, times.zip(traffic.messages.iter().cloned())).await;
+    fills(rig, traffic.forwarded).await;
+}
+
+/// Of the audit trail, the memory of ids, the slots, and Redis.
+async fn bytes(rig: &Rig) -> Vec<f64> {
+    let mut sizes = table_bytes(&mut rig.database().await, &["audit", "memory", "slots"]).await;
+    let info: String = rig.redis(&["INFO", "memory"]);
+    let used = info.lines().find_map(|line| line.strip_prefix("used_memory:"));
+    sizes.push(used.unwrap().parse().unwrap());
+    sizes
+}
+
+/// For each of these beginnings, the size of the tables whose names have it.
+pub async fn table_bytes(database: &mut PgConnection, names: &[&str]) -> Vec<f64> {
+    let sizes = "SELECT (
+            SELECT sum(pg_total_relation_size(oid))::float8 FROM pg_class
+            WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r' AND starts_with(relname, name)
+        ) FROM unnest($1::text[]) AS name";
+    sqlx::query_scalar(sizes).bind(names).fetch_all(database).await.unwrap()
+}
