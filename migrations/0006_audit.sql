@@ -2,8 +2,8 @@
 -- where they are until they expire. Read the trail through the view `audit`, which has both.
 ALTER TABLE audit RENAME TO audit_v1;
 
--- What the rows of one batch have in common, for each run and outcome. Rows that name a flow and no
--- run count as a run with the empty id.
+-- What the rows of one batch have in common, for each run. Rows that name a flow and no run
+-- count as a run with the empty id.
 CREATE TABLE audit_groups (
     batch        bigint NOT NULL,
     at           timestamptz NOT NULL DEFAULT now(),
@@ -11,8 +11,6 @@ CREATE TABLE audit_groups (
     partition    integer NOT NULL,
     group_number smallint NOT NULL, -- in the batch
     kind         text NOT NULL,
-    outcome      text NOT NULL,
-    reason       text NOT NULL,
     flow_id      text,
     run_id       text,
     command_type text,
@@ -33,7 +31,7 @@ CREATE TABLE audit_rows (
     group_number smallint NOT NULL,
     subject      text COLLATE "C", -- a record, page, job or command id
     agent_id     text COLLATE "C",
-    detail       text
+    verdict      text              -- the outcome, the reason and any detail, with spaces between; null for 'forwarded new'
 ) PARTITION BY LIST (partition);
 -- This holds one key for all the rows of a group.
 CREATE INDEX ON audit_rows ((id - id % 2000), group_number);
@@ -49,14 +47,17 @@ GRANT USAGE ON SEQUENCE audit_batches TO PUBLIC;
 
 -- Each of version 1's rows is a batch, a group and a row in one.
 CREATE VIEW all_audit_groups AS
-    SELECT partition, batch, group_number, at, kind, outcome, reason, flow_id, run_id, command_type, lane, run FROM audit_groups
+    SELECT partition, batch, group_number, at, kind, flow_id, run_id, command_type, lane, run FROM audit_groups
 UNION ALL
-    SELECT 0, id, 0::smallint, at, kind, outcome, reason, flow_id, run_id, command_type, NULL::text COLLATE "C", run FROM audit_v1;
+    SELECT 0, id, 0::smallint, at, kind, flow_id, run_id, command_type, NULL::text COLLATE "C", run FROM audit_v1;
 CREATE VIEW all_audit_rows AS
-    SELECT partition, id - id % 2000 AS batch, group_number, id, subject, item, against, agent_id, detail, false AS is_v1, ctid AS address
+    SELECT partition, id - id % 2000 AS batch, group_number, id, subject, item, against, agent_id,
+        coalesce(split_part(verdict, ' ', 1), 'forwarded') AS outcome, coalesce(split_part(verdict, ' ', 2), 'new') AS reason,
+        nullif(substr(verdict, length(split_part(verdict, ' ', 1)) + length(split_part(verdict, ' ', 2)) + 3), '') AS detail,
+        false AS is_v1, ctid AS address
     FROM audit_rows
 UNION ALL
-    SELECT 0, id, 0::smallint, id, subject, item, NULL::uuid, agent_id, detail, true, ctid FROM audit_v1;
+    SELECT 0, id, 0::smallint, id, subject, item, NULL::uuid, agent_id, outcome, reason, detail, true, ctid FROM audit_v1;
 
 CREATE VIEW audit AS
     SELECT id, at, kind, outcome, reason, subject, item, against, flow_id, run_id, agent_id, command_type, lane, detail

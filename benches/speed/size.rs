@@ -1,4 +1,4 @@
-//! What traffic leaves in PostgreSQL, indexes included, and in Redis.
+//! What a new record leaves in PostgreSQL, indexes included, and in Redis.
 
 use std::time::{Duration, Instant};
 
@@ -9,22 +9,19 @@ use uuid::Uuid;
 use crate::Bench;
 use crate::drain::{EXACT, Traffic, drain, fills};
 use crate::latency::publish_when_due;
-use crate::rig::Rig;
+use crate::rig::{Message, Rig};
 
 pub async fn size(bench: &Bench) {
-    let with_uuids = || {
-        let mut traffic = Traffic::headline();
-        for record in &mut traffic.messages {
-            let id = Uuid::from_slice(&blake3::hash(&record.body).as_bytes()[..16]).unwrap();
-            *record = record.clone().and(json!({"record_id": id, "seq": null}));
-        }
-        traffic
-    };
-    for (name, traffic, is_backlog) in [
-        ("the headline's backlog", Traffic::headline(), true),
-        ("the same at 1,000/s", Traffic::headline(), false),
-        ("UUIDs, no seq, at 1,000/s", with_uuids(), false),
+    let numbered = Traffic::records("nightly", 100_000, 460, 0).messages;
+    let with_uuid =
+        |record: &Message| record.clone().and(json!({"record_id": Uuid::new_v4(), "seq": null}));
+    for (name, messages, is_backlog) in [
+        ("a backlog", numbered.clone(), true),
+        ("1,000 a second", numbered.clone(), false),
+        ("the same with UUIDs and no seq", numbered.iter().map(with_uuid).collect(), false),
     ] {
+        let traffic =
+            Traffic { exchange: "in", forwarded: messages.len() as u32, events: 0, messages };
         let rig = bench.rig(&[]).await;
         let before = bytes(&rig).await;
         if is_backlog {
@@ -33,10 +30,8 @@ pub async fn size(bench: &Bench) {
             trickle(&rig, &traffic).await;
         }
         let after = bytes(&rig).await;
-        let (messages, records) = (traffic.messages.len() as f64, f64::from(traffic.forwarded));
-        let counts = [messages, records, records, records];
-        let [audit, memory, slots, redis] =
-            [0, 1, 2, 3].map(|i| (after[i] - before[i]) / counts[i]);
+        let each = |i: usize| (after[i] - before[i]) / f64::from(traffic.forwarded);
+        let [audit, memory, slots, redis] = [0, 1, 2, 3].map(each);
         println!(
             "  {name:<32} {:.0} bytes: audit {audit:.0}, memory {memory:.0}, slots {slots:.0}; and {redis:.0} in Redis",
             audit + memory + slots

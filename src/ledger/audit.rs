@@ -113,8 +113,6 @@ impl AuditStore<'_, Write> {
             query_file!(
                 "src/ledger/sql/audit/add.sql",
                 column(&groups, |group| group.kind) as Vec<&str>,
-                column(&groups, |group| group.outcome) as Vec<&str>,
-                column(&groups, |group| group.reason) as Vec<&str>,
                 sparse_column(&groups, Group::run) as Vec<Option<Uuid>>,
                 sparse_column(&groups, |group| group.flow_id) as Vec<Option<&str>>,
                 sparse_column(&groups, |group| group.run_id) as Vec<Option<&str>>,
@@ -128,8 +126,7 @@ impl AuditStore<'_, Write> {
                     as Vec<Option<Uuid>>,
                 sparse_column(entries, |entry| entry.about.agent_id.as_deref())
                     as Vec<Option<&str>>,
-                sparse_column(entries, |entry| entry.detail.as_deref().map(storable))
-                    as Vec<Option<String>>,
+                sparse_column(entries, verdict) as Vec<Option<String>>,
             )
             .execute(self.tx.sql())
             .await?;
@@ -138,12 +135,20 @@ impl AuditStore<'_, Write> {
     }
 }
 
+/// The commonest is stored as null, which takes no room.
+fn verdict(entry: &Entry<'_>) -> Option<String> {
+    let (_, outcome, reason) = entry.what.words();
+    match (outcome.as_str(), reason, &entry.detail) {
+        ("forwarded", "new", None) => None,
+        (outcome, reason, None) => Some([outcome, reason].join(" ")),
+        (outcome, reason, Some(detail)) => Some([outcome, reason, &storable(detail)].join(" ")),
+    }
+}
+
 /// What many rows of a batch have in common. It is stored once for all of them.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Group<'a> {
     kind: &'static str,
-    outcome: &'static str,
-    reason: &'static str,
     flow_id: Option<&'a str>,
     run_id: Option<&'a str>,
     command_type: Option<&'a str>,
@@ -152,11 +157,9 @@ struct Group<'a> {
 
 impl<'a> Group<'a> {
     fn of(Entry { what, about, .. }: &'a Entry<'_>) -> Self {
-        let (kind, outcome, reason) = what.words();
+        let (kind, ..) = what.words();
         Self {
             kind,
-            outcome: outcome.as_str(),
-            reason,
             flow_id: about.flow_id.as_deref(),
             run_id: about.run_id.as_deref(),
             command_type: about.command_type.as_deref(),

@@ -35,8 +35,8 @@ async fn everything_that_traffic_stores_expires_in_the_end() {
 /// A row for each of 1,000 hours, all in one partition. By default those past 32 days are overdue.
 async fn with_old_audit_rows(settings: Settings<'_>) -> Rig {
     let gate = Rig::idle(settings).await;
-    gate.sql("INSERT INTO audit_groups (batch, group_number, partition, at, kind, outcome, reason)
-        SELECT nextval('audit_batches'), 0, 1, now() - n * interval '1 hour' + interval '1 minute', 'record', 'forwarded', 'new'
+    gate.sql("INSERT INTO audit_groups (batch, group_number, partition, at, kind)
+        SELECT nextval('audit_batches'), 0, 1, now() - n * interval '1 hour' + interval '1 minute', 'record'
         FROM generate_series(1000, 1, -1) AS n;
         INSERT INTO audit_rows (id, group_number, partition) SELECT batch, 0, 1 FROM audit_groups").await;
     gate

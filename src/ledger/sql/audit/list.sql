@@ -3,14 +3,16 @@
 -- run's key ($12), or else through the runs that match, whose newest rows are among the newest runs'.
 -- `BETWEEN` in place of `=` leaves the planner one index that gives the order.
 WITH groups AS NOT MATERIALIZED (
-    SELECT partition AS in_partition, batch AS in_batch, group_number AS number, at, kind, outcome, reason, flow_id, run_id, command_type, lane
+    SELECT partition AS in_partition, batch AS in_batch, group_number AS number, at, kind, flow_id, run_id, command_type, lane
     FROM all_audit_groups
     WHERE ($2::text IS NULL OR flow_id = $2) AND ($3::text IS NULL OR run_id = $3)
-        AND ($5::text IS NULL OR command_type = $5) AND ($6::text IS NULL OR lane = $6) AND ($7::text IS NULL OR outcome = $7)
-        AND (NOT $8 OR kind IN ('record', 'page', 'command', 'message') AND outcome IN ('forwarded', 'duplicate') AND reason <> 'replayed')
+        AND ($5::text IS NULL OR command_type = $5) AND ($6::text IS NULL OR lane = $6)
+        AND (NOT $8 OR kind IN ('record', 'page', 'command', 'message'))
         AND ($9::timestamptz IS NULL OR at >= $9 AND batch >= $10) AND ($11::bigint IS NULL OR batch < $11)
 ), rows AS NOT MATERIALIZED (
-    SELECT * FROM all_audit_rows WHERE $11 IS NULL OR id < $11
+    SELECT * FROM all_audit_rows
+    WHERE ($7::text IS NULL OR outcome = $7) AND (NOT $8 OR outcome IN ('forwarded', 'duplicate') AND reason <> 'replayed')
+        AND ($11 IS NULL OR id < $11)
 ), from_rows AS NOT MATERIALIZED (
     SELECT its_group.*, rows.* FROM rows, LATERAL (
         SELECT * FROM groups WHERE (in_partition, in_batch, number) = (partition, batch, group_number) OFFSET 0

@@ -8,7 +8,6 @@ FROM (
         SELECT * FROM all_audit_rows WHERE audit_names(subject, asked.subject, is_v1) AND id < $3::bigint AND id::real <= $3::real
         ORDER BY id::real DESC LIMIT $4
     ) AS latest
-    WHERE item = ANY($2) OR lacks_item OFFSET 0
+    WHERE outcome <> 'dead_letter' AND reason <> 'same_slot' AND (item = ANY($2) OR lacks_item AND outcome = 'forwarded') OFFSET 0
 ) AS earlier, audit_group_of(earlier)
-WHERE outcome <> 'dead_letter' AND reason <> 'same_slot' AND (item = ANY($2) OR outcome = 'forwarded')
 ORDER BY id DESC
