@@ -90,6 +90,7 @@ pub async fn run(worker: Arc<Worker>, stop: CancellationToken) -> anyhow::Result
 async fn start(worker: &Worker) -> anyhow::Result<()> {
     let (ledger, config) = (&worker.backend.ledger, &worker.backend.config);
     let prepare = async || {
+        end_abandoned_compactions(&worker.backend).await;
         let mut state = bounded(ledger.schema_state()).await?;
         if state == SchemaState::Older && config.migrate {
             ledger.migrate().await?;
@@ -113,12 +114,7 @@ async fn start(worker: &Worker) -> anyhow::Result<()> {
     loop {
         match prepare().await {
             Ok(is_usable) => return is_usable,
-            Err(fault) => {
-                worker.health.report(STARTUP, &fault);
-                if matches!(fault, Fault::Busy(_)) {
-                    end_abandoned_compactions(&worker.backend).await;
-                }
-            }
+            Err(fault) => worker.health.report(STARTUP, &fault),
         }
         backoff.pause().await;
     }
