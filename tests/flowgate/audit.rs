@@ -96,9 +96,17 @@ async fn the_rows_of_full_batches_have_numbers_of_their_own_in_the_order_of_arri
 }
 
 #[tokio::test]
-async fn erasing_the_first_row_of_a_batch_hides_no_other() {
+async fn erasing_a_row_hides_no_other_and_leaves_no_empty_group() {
     let gate = Rig::idle(&[]).await;
-    let records = [("r", "jane"), ("s", "jane"), ("r", "a"), ("r", "jane"), ("s", "c"), ("r", "b")];
+    let records = [
+        ("r", "jane"),
+        ("s", "jane"),
+        ("r", "a"),
+        ("r", "jane"),
+        ("s", "c"),
+        ("r", "b"),
+        ("t", "jane"),
+    ];
     gate.send_all(records.map(|(run, id)| record(run, id, json!({})))).await;
     gate.add_worker().await;
     gate.output().await;
@@ -106,6 +114,7 @@ async fn erasing_the_first_row_of_a_batch_hides_no_other() {
     assert_eq!(subjects(&gate, "--limit 9").await, ["b", "c", "a"]);
     assert_eq!(subjects(&gate, "--run r").await, ["b", "a"]);
     assert_eq!(subjects(&gate, "--run s").await, ["c"]);
+    assert_eq!(gate.count("audit_groups WHERE run_id = 't'").await, 0);
 }
 
 #[tokio::test]
