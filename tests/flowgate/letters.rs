@@ -134,7 +134,8 @@ async fn a_rejected_message_is_replayed_to_its_queue_only() {
 #[tokio::test]
 async fn only_the_message_that_postgres_refuses_is_failed() {
     let gate = Rig::start().await;
-    gate.sql("ALTER TABLE slots ADD CONSTRAINT picky CHECK (right(encode(slot, 'hex'), 16) <> '000000000000000d')").await;
+    let seqs_of_row = "int4range(get_byte(slot, 10), get_byte(slot, 10) + coalesce(cardinality(following), 0), '[]')";
+    gate.sql(&format!("ALTER TABLE slots ADD CONSTRAINT picky CHECK (length(slot) <> 11 OR NOT {seqs_of_row} @> 13)")).await;
     assert_eq!(gate.pass(numbered("r", 1..=40)).await.len(), 39, "all but seq 13");
     assert_has(&gate.letters(1).await[0], json!({"reason": "failed"}));
     gate.sql("ALTER TABLE slots DROP CONSTRAINT picky").await;
