@@ -36,6 +36,9 @@ pub struct Inbox {
 pub struct Acks {
     link: Link,
     prefetch: u16,
+    /// lapin cancels a consumer that is dropped, and the broker would then put the deliveries that were
+    /// on their way before those that we hold. So it outlives the link, whose end hands all back in order.
+    _consumer: Consumer,
 }
 
 impl Link {
@@ -53,8 +56,9 @@ impl Link {
                 .await
         };
         let consumer = Server::RabbitMq.within(CALL_TIMEOUT, subscribe).await?;
-        let inbox = Inbox { consumer, account: self.observed.account.clone(), peeked: None };
-        Ok((inbox, Acks { link: self, prefetch }))
+        let account = self.observed.account.clone();
+        let inbox = Inbox { consumer: consumer.clone(), account, peeked: None };
+        Ok((inbox, Acks { link: self, prefetch, _consumer: consumer }))
     }
 }
 

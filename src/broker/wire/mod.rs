@@ -38,7 +38,7 @@ use self::frames::Frames;
 /// What is read is counted afterwards, so a connection can pass its budget by this much.
 const LARGEST_READ: usize = 64 << 10;
 
-/// Connects. Cancelling `cut` drops the socket, even if the broker has stopped answering.
+/// Connects. Cancelling `cut` drops the socket, even if the broker has stopped answering. Nothing is written after that.
 pub async fn connect(
     uri: AMQPUri,
     properties: ConnectionProperties,
@@ -52,8 +52,9 @@ pub async fn connect(
     let dial = async move |uri: AMQPUri, _| {
         let socket =
             uri.connect_with_config_async(tls.as_ref(), &Runtime::new(tokio.clone())).await?;
-        let cut = Box::pin(cut.clone().cancelled_owned());
-        Ok(AsyncTcpStream::Plain(Wire { socket, cut, frames: Frames::new(observed.clone()) }))
+        let (cut, until_cut) = (cut.clone(), Box::pin(cut.clone().cancelled_owned()));
+        let frames = Frames::new(observed.clone());
+        Ok(AsyncTcpStream::Plain(Wire { socket, cut, until_cut, frames }))
     };
     Connection::connector(uri, runtime, dial, properties).await
 }
@@ -92,7 +93,9 @@ impl Reactor for WireReactor {
 
 struct Wire {
     socket: AsyncTcpStream<<Tokio as Reactor>::TcpStream>,
-    cut: Pin<Box<WaitForCancellationFutureOwned>>,
+    cut: CancellationToken,
+    /// Wakes the reader.
+    until_cut: Pin<Box<WaitForCancellationFutureOwned>>,
     frames: Frames,
 }
 
@@ -108,7 +111,7 @@ impl AsyncRead for Wire {
         cx: &mut Context<'_>,
         out: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        if self.cut.poll_unpin(cx).is_ready() {
+        if self.until_cut.poll_unpin(cx).is_ready() {
             return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
         }
         loop {
@@ -131,6 +134,9 @@ impl AsyncWrite for Wire {
         cx: &mut Context<'_>,
         data: &[u8],
     ) -> Poll<io::Result<usize>> {
+        if self.cut.is_cancelled() {
+            return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
+        }
         Pin::new(&mut self.socket).poll_write(cx, data)
     }
 

@@ -2,13 +2,15 @@
 
 use serde_json::json;
 
-use super::{ACK, BROKER, COMMIT, DATABASE, kill_worker_at};
-use crate::rig::proxy::Trap;
+use super::{ACK, BROKER, COMMIT, DATABASE, kill_worker_at, work_goes_on};
+use crate::rig::proxy::{Proxy, Trap};
 use crate::rig::*;
 
 const BEFORE_ACK_OF_FLOWS: Trap = Trap { after: &[b" flows", b"\x02fg", ACK], arrives: false };
 const BEFORE_ACK_OF_COMMANDS: Trap =
     Trap { after: &[b" commands", b"\x02fg", ACK], arrives: false };
+/// `basic.cancel`, with the consumer's tag.
+const CANCEL_OF_INPUT: &[u8] = b"\x00\x3c\x00\x1e\x02fg";
 
 #[tokio::test]
 async fn counts_skips_and_dead_letters_are_exact_when_acknowledgements_are_lost() {
@@ -91,4 +93,27 @@ async fn order_holds_when_a_large_backlog_is_handed_back_again_and_again() {
     let out = gate.less_repeats_of_an_old_broker(gate.output().await).await;
     assert_eq!(field(&out, "seq"), Vec::from_iter(1..=5000));
     assert_eq!(gate.count("audit WHERE outcome = 'duplicate'").await, 0);
+}
+
+/// After a cancel, the broker puts the deliveries that were on their way before those that the worker held.
+#[tokio::test]
+async fn order_holds_when_a_worker_hands_its_deliveries_back_and_lives() {
+    let gate = Rig::idle(&[]).await;
+    let (broker, database) =
+        (Proxy::to(&gate.env[BROKER]).await, Proxy::to(&gate.env[DATABASE]).await);
+    broker.arm(Trap { after: &[CANCEL_OF_INPUT], arrives: true });
+    let worker = gate.spawn(&[(BROKER, &broker.url), (DATABASE, &database.url)]);
+    gate.workers.lock().unwrap().push(worker);
+    let faults = async {
+        for _ in 0..3 {
+            database.arm(Trap { after: &[b"same_slot", COMMIT], arrives: true });
+            database.sprung().await;
+            pause(100).await;
+            database.cut();
+            pause(100).await;
+            assert!(broker.is_armed(), "the worker cancelled a subscription");
+            work_goes_on(&gate).await;
+        }
+    };
+    gate.assert_exact(&gate.under_load(Load::at(1500), faults).await).await;
 }

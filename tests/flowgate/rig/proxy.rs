@@ -95,6 +95,10 @@ impl Proxy {
         *self.shared.trap.lock().unwrap() = Some(trap);
     }
 
+    pub fn is_armed(&self) -> bool {
+        self.shared.trap.lock().unwrap().is_some()
+    }
+
     pub async fn sprung(&self) {
         let sprung = tokio::time::timeout(super::PATIENCE, self.shared.sprung.notified()).await;
         assert!(sprung.is_ok(), "nothing sprang {:?}", self.shared.trap.lock().unwrap());
