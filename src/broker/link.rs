@@ -1,7 +1,7 @@
 //! One connection with one channel.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lapin::options::{BasicQosOptions, QueueDeclareOptions};
 use lapin::protocol::{AMQPErrorKind, AMQPSoftError};
@@ -16,6 +16,8 @@ use crate::fault::{Fault, Result, Server};
 
 /// Creating a quorum queue or electing its leader takes seconds on a busy cluster.
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+/// The broker waits this long for a quorum queue's figures, and then gives zeros.
+const FIGURES_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// Dropping it cuts the socket, so the broker delivers again whatever was not acknowledged.
 pub struct Link {
@@ -32,6 +34,14 @@ pub struct QueueState {
     /// Not counting those that a consumer holds.
     pub ready: u32,
     pub consumers: u32,
+    /// The answer was slow, so zeros may only mean that the queue is busy.
+    came_late: bool,
+}
+
+impl QueueState {
+    pub fn is_surely_empty(self) -> bool {
+        self.ready == 0 && !self.came_late
+    }
 }
 
 impl Link {
@@ -74,10 +84,12 @@ impl Link {
             // The broker closes the channel if the queue is missing.
             let channel = self.connection.create_channel().await?;
             let options = QueueDeclareOptions { passive: true, ..Default::default() };
+            let asked_at = Instant::now();
             match channel.queue_declare(short(queue), options, Default::default()).await {
                 Ok(queue) => Ok(Some(QueueState {
                     ready: queue.message_count(),
                     consumers: queue.consumer_count(),
+                    came_late: asked_at.elapsed() >= FIGURES_TIMEOUT,
                 })),
                 Err(error) if is_missing(&error) => Ok(None),
                 Err(error) => Err(error),
@@ -86,15 +98,12 @@ impl Link {
         Server::RabbitMq.within(CALL_TIMEOUT, inspect).await
     }
 
-    /// How many messages a queue holds that has no consumer. The broker calls a quorum queue empty
-    /// if that takes over 250 ms to answer, so a slow answer is not believed.
+    /// How many messages a queue holds that has no consumer. A slow answer is not believed.
     pub async fn count_surely(&self, queue: &str) -> Result<u32> {
-        let asked_at = std::time::Instant::now();
-        let state = self.inspect(queue).await?;
-        if asked_at.elapsed() >= Duration::from_millis(250) {
-            return Err(Fault::Busy(format!("{queue} is slow to say how many messages it has")));
-        }
-        match state {
+        match self.inspect(queue).await? {
+            Some(state) if state.came_late => {
+                Err(Fault::Busy(format!("{queue} is slow to say how many messages it has")))
+            }
             Some(state) if state.consumers > 0 => {
                 Err(Fault::Busy(format!("{queue} has a consumer")))
             }

@@ -27,7 +27,7 @@ use tokio::sync::Mutex;
 
 pub use envelope::Envelope;
 pub use inbox::{Acks, Delivery, Inbox};
-pub use link::Link;
+pub use link::{Link, QueueState};
 pub use names::{Destination, Names};
 pub use outgoing::Outgoing;
 pub use outlet::{Confirm, Outlet};

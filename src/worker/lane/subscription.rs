@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use super::Owner;
 use crate::backend::bounded;
-use crate::broker::{Acks, Delivery, Inbox, Link};
+use crate::broker::{Acks, Delivery, Inbox, Link, QueueState};
 use crate::fault::{Fault, Result};
 use crate::ledger::Tx;
 use crate::ledger::unacknowledged::{AdmittedBatch, Unacknowledged};
@@ -20,7 +20,7 @@ use crate::outbox::Draft;
 
 /// Redeliveries come all at once, so after this silence there are no more.
 const REDELIVERY_PATIENCE: Duration = Duration::from_secs(10);
-/// The broker also calls a quorum queue empty if it takes over 250 ms to answer, so that is not taken on trust.
+/// Even a queue that looked empty is given this long to redeliver.
 const EMPTY_PATIENCE: Duration = Duration::from_millis(500);
 /// How long another consumer may stay on the queue before that is reported.
 const CONSUMER_PATIENCE: Duration = Duration::from_secs(5);
@@ -108,7 +108,7 @@ impl<'a> Subscription<'a> {
         let mut mismatches = 0;
         loop {
             let link = backend.broker.connect(queue).await?;
-            let waiting = wait_until_alone(&link, &name).await?;
+            let state = wait_until_alone(&link, &name).await?;
             // The link was open before this check, so it dies if this worker freezes and is replaced.
             let load = async {
                 let mut tx = backend.ledger.write().await?;
@@ -117,13 +117,14 @@ impl<'a> Subscription<'a> {
                 tx.commit().await.map(|()| list)
             };
             let stored = bounded(load).await?;
-            let Some(waiting) = waiting else { return Ok(None) };
+            let Some(state) = state else { return Ok(None) };
             let (mut inbox, acks) = link.subscribe(&name, prefetch).await?;
             let last_acknowledged = watch::Sender::default();
             let subscription = Self { queue, acks, prefetch, last_acknowledged, last_read };
 
             let mut list = stored.clone();
-            let patience = if waiting == 0 { EMPTY_PATIENCE } else { REDELIVERY_PATIENCE };
+            let patience =
+                if state.is_surely_empty() { EMPTY_PATIENCE } else { REDELIVERY_PATIENCE };
             subscription.prune(&mut list);
             if !subscription.skip_admitted(&mut inbox, &mut list, mismatches, patience).await? {
                 // It began like an old batch and went on otherwise. Closing hands it all back, in order.
@@ -272,15 +273,15 @@ impl<'a> Subscription<'a> {
     }
 }
 
-/// Returns how many messages wait once the queue has no consumer, and so has all of them back.
-pub async fn wait_until_alone(link: &Link, queue: &str) -> Result<Option<u32>> {
+/// Returns the queue's state once it has no consumer, and so has all its messages back.
+pub async fn wait_until_alone(link: &Link, queue: &str) -> Result<Option<QueueState>> {
     let started = Instant::now();
     while started.elapsed() < CONSUMER_PATIENCE {
         match link.inspect(queue).await? {
             Some(state) if state.consumers > 0 => {
                 tokio::time::sleep(Duration::from_millis(20)).await
             }
-            state => return Ok(state.map(|state| state.ready)),
+            state => return Ok(state),
         }
     }
     Err(Fault::Busy(format!("waiting for another consumer to leave {queue}")))

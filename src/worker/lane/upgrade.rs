@@ -47,11 +47,10 @@ pub async fn empty_holding_queues(owner: &Owner<'_>) -> Result<()> {
 async fn is_empty(owner: &Owner<'_>, queue: &HoldingQueue) -> Result<bool> {
     let backend = &owner.worker.backend;
     let (link, name) = (backend.inspector.get().await?, backend.broker.names.of(&queue.name));
-    let waiting = super::subscription::wait_until_alone(&link, &name).await?;
-    if waiting.is_none() {
+    if super::subscription::wait_until_alone(&link, &name).await?.is_none() {
         bounded(owner.worker.record_lost_queue(&name)).await?;
     }
-    Ok(waiting.unwrap_or(0) == 0)
+    Ok(link.count_surely(&name).await? == 0)
 }
 
 async fn move_messages(owner: &Owner<'_>, queue: &HoldingQueue) -> Result<()> {

@@ -146,6 +146,27 @@ async fn what_it_held_comes_out_unmarked_and_with_its_properties() {
 }
 
 #[tokio::test]
+#[ignore = "long: make chaos"]
+async fn a_holding_queue_that_is_slow_to_answer_is_not_taken_for_empty() {
+    let servers = Servers::with(&["rabbitmq"]).await;
+    let gate = Rig::bare(&[(BROKER, &servers.url("AMQP"))]);
+    let old = Worker::spawn(version_1(&gate));
+    old.ready().await;
+    gate.bind_sink().await;
+    old.terminate().await;
+    gate.send(record("r", "a", json!({}))).await;
+    kill_version_1_at(&gate, BROKER, BEFORE_RELEASE).await;
+
+    let queue = format!("'%2F_{}'", gate.name("hold.flows"));
+    servers.rabbitmqctl(&["eval", &format!("sys:suspend({queue}).")]).await;
+    let worker = gate.spawn(&[]);
+    worker.unready("slow to say").await;
+    servers.rabbitmqctl(&["eval", &format!("sys:resume({queue}).")]).await;
+    worker.ready().await;
+    assert_eq!(keys(&gate.output().await), ["flow.record"]);
+}
+
+#[tokio::test]
 async fn what_it_admitted_and_did_not_acknowledge_is_not_forwarded_again() {
     let (gate, old) = started_by_version_1().await;
     old.terminate().await;
