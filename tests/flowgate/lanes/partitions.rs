@@ -110,6 +110,7 @@ async fn a_deleted_partition_is_reported_and_made_again() {
 }
 
 #[tokio::test]
+#[ignore = "long: make chaos"]
 async fn sixty_four_partitions_stay_within_the_stated_budget() {
     let gate = Rig::with(&[("LANES", r#"{ orders = { kind = "plain", partitions = 64 } }"#)]).await;
     gate.bind_sink_to("orders").await;
